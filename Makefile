@@ -1,0 +1,46 @@
+PYTHON ?= python3
+BIN := .venv/bin
+READY := .venv/.installed
+RIG ?= ../shared/rig
+RIG_GROUPS := matrix. core.
+
+.PHONY: install run test fmt lint types rig check lock clean
+
+install: $(READY)
+
+$(READY): pyproject.toml requirements.lock
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Python 3.11 or later is needed: set PYTHON=...")'
+	$(PYTHON) -m venv .venv
+	$(BIN)/python -m pip install --quiet --disable-pip-version-check -r requirements.lock
+	$(BIN)/python -m pip install --quiet --disable-pip-version-check --no-deps --editable .
+	@touch $@
+
+# UPSTREAM is a URL or a command, and PORT a port. Both reach the script through the environment.
+run: $(READY)
+	@$(BIN)/python examples/demo.py
+
+test: $(READY)
+	$(BIN)/pytest -q
+
+fmt: $(READY)
+	$(BIN)/ruff format .
+	$(BIN)/ruff check --fix .
+
+lint: $(READY)
+	$(BIN)/ruff format --check .
+	$(BIN)/ruff check .
+
+types: $(READY)
+	$(BIN)/mypy
+
+rig: $(READY)
+	$(BIN)/uv run --quiet $(RIG)/run.py $(RIG_GROUPS)
+
+check: lint types test rig
+
+lock:
+	$(BIN)/uv pip compile --quiet --universal --python-version 3.11 --no-annotate \
+		--custom-compile-command 'make lock' --group dev pyproject.toml -o requirements.lock
+
+clean:
+	rm -rf .venv .interop .hypothesis .mypy_cache .pytest_cache .ruff_cache dist

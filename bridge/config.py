@@ -1,0 +1,94 @@
+"""Settings. Each field is also a flag, and a variable named `MCP_BRIDGE_` plus the field in capitals."""
+
+from typing import Annotated, Literal, Self
+
+from pydantic import BaseModel, ConfigDict, Field, PositiveInt, field_validator, model_validator
+from yarl import URL
+
+ENV_PREFIX = "MCP_BRIDGE_"
+MIB = 2**20
+
+Seconds = Annotated[float, Field(gt=0, allow_inf_nan=False)]
+
+
+class _Model(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True, defer_build=True, hide_input_in_errors=True)
+
+
+def _checked_url(text: str | None) -> str | None:
+    if text is not None and not ((url := URL(text)).scheme in ("http", "https") and url.host):
+        raise ValueError("must be an address that starts with http:// or https://")
+    return text
+
+
+class Limits(_Model):
+    """Each holds for one server. A share is what one caller may take of a total."""
+
+    max_message_bytes: PositiveInt = Field(128 * MIB, description="One body, line or event, in either direction")
+    max_depth: int = Field(500, ge=8, le=800, description="Nesting of a client's JSON")
+    max_batch: PositiveInt = Field(1000, description="Messages in one batch")
+    max_calls: PositiveInt = Field(20_000, description="Requests in flight")
+    max_calls_per_caller: PositiveInt = Field(4096, description="The share of those for one caller or legacy session")
+    max_sessions: PositiveInt = Field(50_000, description="Sessions, counted on each side")
+    max_sessions_per_caller: PositiveInt = Field(20_000, description="The share of those for one caller")
+    max_children: PositiveInt = Field(512, description="Child processes")
+    max_children_per_caller: PositiveInt = Field(256, description="The share of those for one caller")
+    max_parked: PositiveInt = Field(10_000, description="Calls that wait for a modern client's answers")
+    max_parked_per_caller: PositiveInt = Field(2048, description="The share of those for one caller")
+    max_questions: PositiveInt = Field(4096, description="Open questions of one server session, or of one round")
+    max_rounds: PositiveInt = Field(10, description="Times that the bridge repeats one call with answers")
+    max_subscriptions: PositiveInt = Field(10_000, description="Resources that one session watches")
+    max_backlog_bytes: PositiveInt = Field(16 * MIB, description="Notifications that one stream's reader is behind")
+    max_replay_bytes: PositiveInt = Field(
+        256 * MIB, description="Results kept for a resumed stream or a repeated retry"
+    )
+    max_cache_bytes: PositiveInt = Field(32 * MIB, description="Cached results")
+
+    connect_timeout: Seconds = Field(10, description="Seconds to connect to an HTTP server")
+    start_timeout: Seconds = Field(180, description="Seconds for a server to start and finish its handshake")
+    call_timeout: Seconds = Field(3600, description="Seconds that a call may go without progress or an answer")
+    idle_timeout: Seconds = Field(1800, description="Seconds until an unused session ends")
+    answer_timeout: Seconds = Field(600, description="Seconds for a modern client to come back with its answers")
+    question_timeout: Seconds = Field(10, description="Seconds that a question outside any call waits for one")
+    replay_timeout: Seconds = Field(300, description="Seconds that a finished stream can be resumed")
+    keepalive: Seconds = Field(15, description="Seconds of silence before an event stream gets a comment")
+    drain_timeout: Seconds = Field(5, description="Seconds that calls in flight get to finish at shutdown")
+
+
+class ServerSettings(Limits):
+    """One server, and how the bridge treats it."""
+
+    url: str | None = Field(None, repr=False, description="The server's address")
+    command: tuple[str, ...] = Field((), repr=False, description="The command that starts the server")
+    upstream_era: Literal["auto", "legacy", "modern"] = Field(
+        "auto", description="Skip the search for the server's era"
+    )
+    isolation: Literal["caller", "single", "pool"] | None = Field(
+        None, description="Which modern clients share a legacy server's session (default: caller)"
+    )
+    extension: tuple[str, ...] = Field((), description="Let the extension with this identifier through")
+    ttl_ms: int = Field(0, ge=0, description="Milliseconds that a modern client may cache a legacy server's lists")
+
+    _url = field_validator("url")(_checked_url)
+
+    @model_validator(mode="after")
+    def _one_target(self) -> Self:
+        if bool(self.url) == bool(self.command):
+            raise ValueError("name one server: a URL, or -- and a command")
+        return self
+
+
+class ListenerSettings(_Model):
+    """Where `serve` listens, and for whom."""
+
+    host: str | None = Field(None, description="The address to listen on (default: both loopback addresses)")
+    port: int = Field(8080, ge=0, le=65535, description="The port to listen on; 0 takes a free one")
+    public_url: str | None = Field(None, description="Where clients reach the bridge, if that is behind a proxy")
+    allow_host: tuple[str, ...] = Field((), description="Accept this name in the Host header")
+    allow_origin: tuple[str, ...] = Field((), description="Accept requests from web pages of this origin")
+
+    _url = field_validator("public_url")(_checked_url)
+
+
+class LogSettings(_Model):
+    log_level: Literal["debug", "info", "warning", "error"] = Field("info", description="The least severe entry to log")

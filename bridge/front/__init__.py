@@ -1,0 +1,1 @@
+"""Listeners for clients: Streamable HTTP, HTTP+SSE and stdio."""

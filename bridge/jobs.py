@@ -1,0 +1,89 @@
+"""Background work: owned tasks, one attempt shared by many waiters, and pauses between attempts."""
+
+import asyncio
+import random
+from collections.abc import Callable, Coroutine
+from typing import Any, Generic, TypeVar
+
+from bridge.log import log
+
+T = TypeVar("T")
+
+
+class Jobs:
+    """Tasks that end with their owner."""
+
+    __slots__ = ("_running",)
+
+    def __init__(self) -> None:
+        self._running: set[asyncio.Task[Any]] = set()
+
+    def __len__(self) -> int:
+        return len(self._running)
+
+    def start(self, work: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
+        task = asyncio.create_task(work)
+        self._running.add(task)
+        task.add_done_callback(self._ended)
+        return task
+
+    def _ended(self, task: asyncio.Task[Any]) -> None:
+        self._running.discard(task)
+        if not task.cancelled() and (error := task.exception()):
+            log.error("background task failed", exc_info=error)
+
+    def cancel(self) -> None:
+        for task in self._running:
+            task.cancel()
+
+    async def finish(self) -> None:
+        """Wait for all, those that start meanwhile included."""
+        while self._running:
+            await asyncio.wait(self._running)
+
+
+class SharedAttempt(Generic[T]):
+    """Whoever comes while an attempt is under way gets that attempt's outcome. A waiter that leaves does not end it."""
+
+    __slots__ = ("_task",)
+
+    def __init__(self) -> None:
+        self._task: asyncio.Task[T] | None = None
+
+    @property
+    def running(self) -> bool:
+        return self._task is not None and not self._task.done()
+
+    async def join(self, attempt: Callable[[], Coroutine[Any, Any, T]]) -> T:
+        if self._task is None or self._task.done():
+            self._task = asyncio.create_task(attempt())
+            self._task.add_done_callback(self._ended)
+        return await asyncio.shield(self._task)
+
+    def _ended(self, task: asyncio.Task[T]) -> None:
+        if self._task is task:
+            self._task = None
+        if not task.cancelled():
+            task.exception()  # its waiters may all have left
+
+    def cancel(self) -> None:
+        if self._task:
+            self._task.cancel()
+
+
+class Backoff:
+    """Pauses that double from a tenth of a second, and start over after a spell without failures."""
+
+    __slots__ = ("_longest", "_next", "_resumed")
+    _FIRST = 0.1
+
+    def __init__(self, longest: float = 5.0) -> None:
+        self._longest, self._next, self._resumed = longest, self._FIRST, 0.0
+
+    async def pause(self) -> None:
+        now = asyncio.get_running_loop().time()
+        if now - self._resumed > 2 * self._longest:
+            self._next = self._FIRST
+        delay = self._next * random.uniform(0.75, 1)  # so that many streams do not return at once
+        self._next, self._resumed = min(self._next * 2, self._longest), now + delay
+        await asyncio.sleep(delay)

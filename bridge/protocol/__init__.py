@@ -1,0 +1,1 @@
+"""What is on the wire, with no I/O."""

@@ -1,0 +1,142 @@
+"""Every way in which a request can fail. Each error says who failed, and so whether a repeat is safe."""
+
+from collections.abc import Sequence
+
+from msgspec import Raw
+
+from bridge.protocol.raw import Fields, as_string, load, raw
+
+PARSE_ERROR = -32700
+INVALID_REQUEST = -32600
+METHOD_NOT_FOUND = -32601
+INVALID_PARAMS = -32602
+INTERNAL_ERROR = -32603
+RESOURCE_NOT_FOUND = -32002
+HEADER_MISMATCH = -32020
+MISSING_CAPABILITY = -32021
+UNSUPPORTED_VERSION = -32022
+URL_REQUIRED = -32042
+
+MODERN_CODES = frozenset({HEADER_MISMATCH, MISSING_CAPABILITY, UNSUPPORTED_VERSION})
+"""The codes that only a modern server sends."""
+_MODERN_STATUS = dict.fromkeys(MODERN_CODES, 400) | {METHOD_NOT_FOUND: 404}
+AUTH_STATUSES = (401, 403)
+
+
+class RpcError(Exception):
+    """A JSON-RPC error. `status` and `headers` are what it would like on HTTP."""
+
+    def __init__(
+        self,
+        code: int,
+        message: str,
+        data: object = None,
+        *,
+        status: int | None = None,
+        headers: Sequence[tuple[str, str]] = (),
+    ) -> None:
+        super().__init__(message)
+        self.code, self.message, self.status, self.headers = code, message, status, headers
+        self.rest: Fields = {} if data is None else {"data": raw(data)}
+
+    @property
+    def data(self) -> Raw | None:
+        return self.rest.get("data")
+
+    def on_the_wire(self) -> Fields:
+        return {"code": raw(self.code), "message": raw(self.message), **self.rest}
+
+    def modern_status(self) -> int:
+        return self.status or _MODERN_STATUS.get(self.code, 200)
+
+    def legacy_status(self) -> int:
+        """Old clients take a 404 for a lost session, and many give up the connection on any other failure."""
+        return self.status if self.status in AUTH_STATUSES else 200
+
+
+class PeerError(RpcError):
+    """The other side's own error response."""
+
+    @classmethod
+    def read(cls, error: Fields, status: int | None = None) -> "PeerError":
+        code, message = load(error.get("code")), as_string(error.get("message"))
+        made = cls(code if type(code) is int else INTERNAL_ERROR, "Unknown error" if message is None else message)
+        made.rest = {key: value for key, value in error.items() if key not in ("code", "message")}
+        made.status = status
+        return made
+
+    def recoded(self, code: int) -> "PeerError":
+        made = PeerError(code, self.message)
+        made.rest = self.rest
+        return made
+
+
+class OverLimit(RpcError):
+    """One of the bridge's own bounds was reached."""
+
+    def __init__(self, what: str, limit: float, setting: str, status: int | None = None) -> None:
+        message = f"{what}: the bridge's limit is {limit} (--{setting.replace('_', '-')})"
+        retry = [("Retry-After", "1")] if status in (429, 503) else []
+        super().__init__(INTERNAL_ERROR, message, status=status, headers=retry)
+
+
+class UpstreamFailure(RpcError):
+    """The server gave no JSON-RPC answer."""
+
+    def __init__(self, message: str, *, status: int | None = None, headers: Sequence[tuple[str, str]] = ()) -> None:
+        super().__init__(INTERNAL_ERROR, message, status=status, headers=headers)
+
+
+class Unreachable(UpstreamFailure):
+    """The request never left: there is no connection, or no child."""
+
+
+class Refused(UpstreamFailure):
+    """The server or its gateway turned this caller away: 401, 403 or 429."""
+
+
+class SessionLost(UpstreamFailure):
+    """The request did not run, because its session or child is gone. It may be sent to a new one."""
+
+
+class WrongEra(SessionLost):
+    """The request did not run, because the server is of the other era."""
+
+    def __init__(self, message: str = "The server changed its protocol revision") -> None:
+        super().__init__(message)
+
+
+class Rejected(UpstreamFailure):
+    """The server answered with a 4xx status that its supposed era or transport does not explain."""
+
+
+class Interrupted(UpstreamFailure):
+    """The request left and no answer came, so it may have run."""
+
+    def __init__(self, cause: str, *, status: int | None = None, headers: Sequence[tuple[str, str]] = ()) -> None:
+        super().__init__(f"{cause}. The outcome is unknown: the request may have run", status=status, headers=headers)
+        self.cause = cause
+
+
+def missing_capability(required: dict[str, object]) -> RpcError:
+    message = f"The server needs a capability that the client did not declare: {', '.join(required)}"
+    return RpcError(MISSING_CAPABILITY, message, {"requiredCapabilities": required})
+
+
+def modern_form(error: PeerError) -> RpcError:
+    """A legacy server's error, as a modern client may get it."""
+    if error.code == RESOURCE_NOT_FOUND:
+        return error.recoded(INVALID_PARAMS)
+    if -32099 <= error.code <= -32020:  # reserved for the specification
+        return RpcError(INTERNAL_ERROR, error.message, error.on_the_wire())
+    return error.recoded(error.code)
+
+
+def legacy_form(error: PeerError, *, about_a_resource: bool) -> RpcError:
+    """A modern server's error, as a legacy client may get it."""
+    if error.code in MODERN_CODES:
+        return error.recoded(INTERNAL_ERROR)
+    # A 400 is about the request's `_meta`, which the bridge wrote.
+    if error.code == INVALID_PARAMS and about_a_resource and error.status != 400:
+        return error.recoded(RESOURCE_NOT_FOUND)
+    return error

@@ -1,0 +1,130 @@
+"""Messages in a byte stream: one to a line, or one to a server-sent event."""
+
+from typing import NamedTuple
+
+from bridge.protocol.message import EDGE
+
+COMMENT = b": keep-alive\n\n"
+
+
+class TooLong(NamedTuple):
+    """Stands for a message past the limit, of which only the ends were kept."""
+
+    head: bytes
+    tail: bytes
+
+
+class _Pieces:
+    """One message in the making, in time and memory that grow with its length and stop at the limit."""
+
+    __slots__ = ("_limit", "_parts", "size")
+
+    def __init__(self, limit: int) -> None:
+        self._limit, self.size = limit, 0
+        self._parts: list[bytes] = []
+
+    def add(self, piece: bytes) -> None:
+        self._parts.append(piece)
+        self.size += len(piece)
+        if self.size > self._limit:
+            whole = b"".join(self._parts)
+            self._parts = [whole if len(whole) <= 2 * EDGE else whole[:EDGE] + whole[-EDGE:]]
+
+    def add_too_long(self, ends: TooLong) -> None:
+        self.size += self._limit
+        self.add(ends.head + ends.tail)
+
+    def take(self) -> bytes | TooLong:
+        whole, size = b"".join(self._parts), self.size
+        self._parts, self.size = [], 0
+        return whole if size <= self._limit else TooLong(whole[:EDGE], whole[-EDGE:])
+
+
+class LineReader:
+    __slots__ = ("_limit", "_open")
+
+    def __init__(self, limit: int) -> None:
+        self._limit, self._open = limit, _Pieces(limit)
+
+    def feed(self, chunk: bytes) -> list[bytes | TooLong]:
+        lines: list[bytes | TooLong] = []
+        start = 0
+        # `find` scans at the speed of memory, where `split` looks at each byte.
+        while (end := chunk.find(b"\n", start)) >= 0:
+            if self._open.size or end - start > self._limit:
+                self._open.add(chunk[start:end])
+                lines.append(self._open.take())
+            else:
+                lines.append(chunk[start:end])
+            start = end + 1
+        if start < len(chunk):
+            self._open.add(chunk[start:])
+        return lines
+
+
+class Event(NamedTuple):
+    name: bytes
+    data: bytes | TooLong
+
+
+class EventReader:
+    """Gives the events that hold data, and keeps what a reconnection needs."""
+
+    __slots__ = ("_after_cr", "_data", "_id", "_lines", "_name", "last_id", "retry_ms")
+
+    def __init__(self, limit: int) -> None:
+        self._lines, self._data = LineReader(limit + EDGE), _Pieces(limit)
+        self._name, self._after_cr = b"", False
+        self._id: bytes | None = None
+        self.last_id: bytes | None = None
+        self.retry_ms: int | None = None
+
+    def feed(self, chunk: bytes) -> list[Event]:
+        if chunk and (self._after_cr or b"\r" in chunk):
+            skipped = self._after_cr and chunk.startswith(b"\n")
+            self._after_cr = chunk.endswith(b"\r")
+            chunk = chunk[skipped:].replace(b"\r\n", b"\n").replace(b"\r", b"\n")
+        events = []
+        for line in self._lines.feed(chunk):
+            if not line:
+                self.last_id = self._id
+                if self._data.size:
+                    events.append(Event(self._name or b"message", self._data.take()))
+                self._name = b""
+            elif isinstance(line, TooLong):
+                if line.head.startswith(b"data:"):
+                    self._data.add_too_long(TooLong(line.head[5:], line.tail))
+            else:
+                self._field(line)
+        return events
+
+    def _field(self, line: bytes) -> None:
+        colon = line.find(b":")
+        if colon <= 0:
+            return
+        name, value = line[:colon], line[colon + 1 + line.startswith(b" ", colon + 1) :]
+        match name.removeprefix(b"\xef\xbb\xbf"):
+            case b"data":
+                if self._data.size:
+                    self._data.add(b"\n")
+                if value:
+                    self._data.add(value)
+            case b"event":
+                self._name = value
+            case b"id" if b"\0" not in value:
+                self._id = value
+            case b"retry" if value.isdigit() and len(value) < 10:
+                self.retry_ms = int(value)
+
+
+def _one_line(message: bytes) -> bytes:
+    """In valid JSON a bare line end can only be white space."""
+    return message.replace(b"\n", b"").replace(b"\r", b"")
+
+
+def write_line(message: bytes) -> bytes:
+    return _one_line(message) + b"\n"
+
+
+def write_event(message: bytes, id: bytes = b"", name: bytes = b"message") -> bytes:
+    return b"".join((b"id: %s\n" % id if id else b"", b"event: ", name, b"\ndata: ", _one_line(message), b"\n\n"))

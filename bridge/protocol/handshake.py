@@ -1,0 +1,125 @@
+"""How a client and a server describe themselves, in a form that belongs to neither era."""
+
+from dataclasses import dataclass, field
+from typing import Any, TypeVar
+
+from msgspec import Raw
+from pydantic import BaseModel, ValidationError
+
+from bridge import NAME, __version__
+from bridge.protocol import names
+from bridge.protocol.errors import INVALID_PARAMS, RpcError, UpstreamFailure
+from bridge.protocol.raw import NULL, Fields, Json, as_object, fields, load, raw
+from bridge.protocol.revisions import LEGACY, MODERN, NEWEST_LEGACY, OLDEST, Revision
+
+
+class _Initialize(BaseModel, defer_build=True):
+    protocolVersion: str
+    capabilities: Json | None = None
+    clientInfo: Json | None = None
+
+
+class _Initialized(BaseModel, defer_build=True):
+    protocolVersion: str
+    capabilities: Json | None = None
+    serverInfo: Json | None = None
+
+
+class _Discovered(BaseModel, defer_build=True):
+    supportedVersions: list[str]
+    capabilities: Json | None = None
+
+
+_Model = TypeVar("_Model", bound=BaseModel)
+
+
+def _read(model: type[_Model], source: Fields) -> tuple[_Model, Fields]:
+    """The model, and the fields that it does not know. A `ValueError` names the field, never its value."""
+    known = model.model_fields
+    try:
+        parsed = model.model_validate({key: load(source[key]) for key in known if key in source})
+    except ValidationError as error:
+        first = error.errors()[0]
+        raise ValueError(f"{first['loc'][0]}: {first['msg']}") from None
+    return parsed, {key: value for key, value in source.items() if key not in known}
+
+
+def implementation(info: Any) -> Json:
+    """Legacy peers insist on a name and a version, where modern ones may give neither."""
+    if not isinstance(info, dict):
+        return {"name": NAME, "version": __version__}
+    given = {key: value for key, value in info.items() if value is not None}
+    return given | {key: "unknown" for key in ("name", "version") if not isinstance(given.get(key), str)}
+
+
+@dataclass(frozen=True, slots=True)
+class Hello:
+    """A client."""
+
+    revision: Revision
+    capabilities: Json
+    info: Json
+    rest: Fields = field(default_factory=dict)
+
+    @classmethod
+    def from_initialize(cls, params: Fields) -> "Hello":
+        try:
+            hello, rest = _read(_Initialize, params)
+        except ValueError as error:
+            raise RpcError(INVALID_PARAMS, f"Invalid initialize request: {error}") from None
+        revision = LEGACY.get(hello.protocolVersion, NEWEST_LEGACY)
+        return cls(revision, hello.capabilities or {}, implementation(hello.clientInfo), _copied(rest))
+
+    @classmethod
+    def from_meta(cls, meta: Fields) -> "Hello":
+        return cls(MODERN, load(meta[names.CAPABILITIES_KEY]), implementation(load(meta.get(names.CLIENT_KEY))))
+
+
+def self_description(capabilities: Json, info: Json) -> Fields:
+    """The `_meta` of a modern request."""
+    return {
+        names.VERSION_KEY: raw(MODERN.name),
+        names.CAPABILITIES_KEY: raw(capabilities),
+        names.CLIENT_KEY: raw(info),
+    }
+
+
+@dataclass(frozen=True, slots=True)
+class Greeting:
+    """A server."""
+
+    revision: Revision
+    capabilities: Json
+    info: Raw
+    rest: Fields
+    """Its instructions, its own `_meta` and whatever else it said."""
+
+    @classmethod
+    def from_initialize(cls, result: Fields) -> "Greeting":
+        try:
+            greeting, rest = _read(_Initialized, result)
+        except ValueError as error:
+            raise UpstreamFailure(f"The server's initialize result is invalid: {error}") from None
+        # An unknown revision never counts as newer.
+        revision = LEGACY.get(greeting.protocolVersion, OLDEST)
+        return cls(revision, greeting.capabilities or {}, raw(implementation(greeting.serverInfo)), _copied(rest))
+
+    @classmethod
+    def from_discover(cls, result: Fields) -> "Greeting":
+        try:
+            greeting, rest = _read(_Discovered, result)
+        except ValueError as error:
+            raise UpstreamFailure(f"The server's discover result is invalid: {error}") from None
+        meta = as_object(rest.get("_meta")) or {}
+        info = raw(implementation(load(meta.pop(names.SERVER_KEY, None))))
+        rest = {key: value for key, value in rest.items() if key not in ("_meta", "resultType", "ttlMs", "cacheScope")}
+        return cls(MODERN, greeting.capabilities or {}, info, _copied(rest | (fields(_meta=meta) if meta else {})))
+
+    def offers(self, capability: str, flag: str | None = None) -> bool:
+        offered = self.capabilities.get(capability)
+        return isinstance(offered, dict) and (flag is None or offered.get(flag) is True)
+
+
+def _copied(rest: Fields) -> Fields:
+    """A `Raw` keeps its whole message alive. Strict peers refuse a null for an optional field."""
+    return {key: value.copy() for key, value in rest.items() if value != NULL}

@@ -1,0 +1,89 @@
+"""The two ways to talk to a server, and what travels through them.
+
+A call returns its result or raises `RpcError`. Cancelling its asyncio task cancels it.
+The receiver of a result owns that dict. Nobody changes a request.
+"""
+
+from collections.abc import Awaitable, Callable, Mapping
+from typing import Protocol
+
+import msgspec
+
+from bridge.protocol.errors import METHOD_NOT_FOUND, RpcError
+from bridge.protocol.handshake import Greeting
+from bridge.protocol.raw import Fields
+
+
+class Request(msgspec.Struct, gc=False):
+    method: str
+    params: Fields = {}
+    """Without `_meta`."""
+    meta: Fields = {}
+    mirrored: Mapping[str, str] | None = None
+    """A modern HTTP client's `Mcp-Param-*` headers, by lowercase name. None for any other client."""
+
+
+class Caller(msgspec.Struct, frozen=True, gc=False):
+    id: str
+    """Equal for requests of one caller. Empty for a stranger, who is never taken for anybody."""
+    headers: tuple[tuple[str, str], ...] = ()
+    """The credential that goes to an HTTP server."""
+    credential: str = ""
+    """A digest of those headers."""
+
+    def __repr__(self) -> str:
+        return f"Caller({self.id[:12]!r})"
+
+
+LOCAL_USER = Caller("local")
+STRANGER = Caller("")
+
+
+class Sink(Protocol):
+    """Takes what a server says before its response. It never blocks the speaker."""
+
+    def notify(self, method: str, params: Fields) -> None: ...
+
+    async def ask(self, method: str, params: Fields) -> Fields: ...
+
+
+class Audience(Sink, Protocol):
+    """Takes what a session says outside any call's own stream."""
+
+    def lost(self) -> None:
+        """The session ended without being closed."""
+
+
+class Service(Protocol):
+    """Stateless: each request describes its client."""
+
+    async def call(self, request: Request, caller: Caller, sink: Sink) -> Fields: ...
+
+    async def notify(self, method: str, params: Fields, caller: Caller) -> None: ...
+
+
+class Session(Service, Protocol):
+    """Opened with a handshake, which it remembers."""
+
+    greeting: Greeting
+
+    def close(self) -> None: ...
+
+
+Call = Callable[[Request, Caller, Sink], Awaitable[Fields]]
+
+
+class Deaf:
+    """The sink of a call that the bridge makes for itself."""
+
+    def notify(self, method: str, params: Fields) -> None:
+        pass
+
+    async def ask(self, method: str, params: Fields) -> Fields:
+        raise RpcError(METHOD_NOT_FOUND, f"No client is there to answer {method}")
+
+    def lost(self) -> None:
+        pass
+
+
+DEAF = Deaf()

@@ -1,0 +1,186 @@
+"""The JSON-RPC envelope. It is the only part of a message that is always parsed."""
+
+import re
+from itertools import accumulate
+
+import msgspec
+from msgspec import UNSET, Raw, UnsetType
+
+from bridge.protocol.errors import INVALID_PARAMS, INVALID_REQUEST, PARSE_ERROR, RpcError
+from bridge.protocol.interfaces import Request
+from bridge.protocol.raw import NULL, Fields, as_array, as_object, encode, load, raw
+
+Id = int | str
+
+
+class Message(msgspec.Struct, gc=False):
+    jsonrpc: str = ""
+    id: Id | UnsetType | None = UNSET
+    method: str | None = None
+    params: Fields | None = None
+    result: Fields | UnsetType | None = UNSET
+    error: Fields | None = None
+
+    def request(self) -> Request:
+        params = self.params or {}
+        given = params.pop("_meta", None)
+        meta = as_object(given)
+        if meta is None and given is not None and given != NULL:
+            raise RpcError(INVALID_PARAMS, "params._meta must be an object", status=400)
+        return Request(self.method or "", params, meta or {})
+
+
+class Malformed(RpcError):
+    """Not a JSON-RPC message. It keeps the id where one could be read."""
+
+    def __init__(self, code: int, message: str, source: bytes | Raw | None = None) -> None:
+        super().__init__(code, message, status=400)
+        found = as_object(source) or {}
+        id = load(found.get("id"))
+        self.id: Id | None = id if type(id) in (int, str) else None
+        self.is_response = "method" not in found and ("result" in found or "error" in found)
+
+
+Parsed = Message | Malformed
+
+_decode = msgspec.json.Decoder(Message).decode
+_ARRAY = re.compile(rb"\s*\[")
+# Pairs are matched too, so that a search never starts in the middle of one.
+_SURROGATE = re.compile(rb"\\(?:\\|u[dD](?:[89abAB][0-9a-fA-F]{2}\\u[dD][c-fC-F]|([89a-fA-F]))[0-9a-fA-F]{2})")
+_NOT_A_NUMBER = re.compile(rb'"(?:[^"\\]++|\\.?)*+"?|(NaN|-?Infinity)', re.DOTALL)
+_NOT_STRUCTURE = bytes(set(range(256)) - set(b'[]{}"'))
+_DEPTH_STEP = bytes.maketrans(b"[{]}", b"\x01\x01\xff\xff")
+
+
+def from_client(data: bytes, max_depth: int) -> Parsed | list[Parsed]:
+    """Strict, since a guess at what a client meant could run a tool on other input."""
+    if len(data) > max_depth and _deeper_than(data, max_depth):
+        return _refusal(f"The JSON is nested deeper than the bridge's limit of {max_depth} (--max-depth)", data)
+    if not data.isascii():
+        try:
+            data = data.decode("utf-8-sig").encode()
+        except UnicodeDecodeError:
+            return _refusal("The message is not valid UTF-8", data)
+    try:
+        return _parse(data, strict=True)
+    except msgspec.DecodeError:
+        try:
+            return _parse(_whole_characters(data), strict=True)
+        except msgspec.DecodeError as error:
+            return _refusal(f"The message is not valid JSON ({error})", data)
+
+
+def from_server(data: bytes) -> Parsed | list[Parsed]:
+    """Lenient, since the tool has run and its result is all that there is."""
+    if not data.isascii():
+        data = data.decode("utf-8-sig", "replace").encode()
+    try:
+        try:
+            return _parse(data, strict=False)
+        except msgspec.DecodeError:
+            return _parse(_mended(data), strict=False)
+    except (msgspec.DecodeError, RecursionError) as error:
+        return _refusal(f"not valid JSON ({error})", data)
+
+
+def _parse(data: bytes, strict: bool) -> Parsed | list[Parsed]:
+    try:
+        return _checked(_decode(data), data, strict)
+    except msgspec.ValidationError as error:
+        if _ARRAY.match(data) and (batch := as_array(data)):
+            return [_member(part, strict) for part in batch]
+        return Malformed(INVALID_REQUEST, f"Not a JSON-RPC message: {error}", data)
+
+
+def _member(part: Raw, strict: bool) -> Parsed:
+    try:
+        return _checked(_decode(part), part, strict)
+    except msgspec.ValidationError as error:
+        return Malformed(INVALID_REQUEST, f"Not a JSON-RPC message: {error}", part)
+
+
+def _checked(message: Message, source: bytes | Raw, strict: bool) -> Parsed:
+    if message.method is None and message.result is UNSET and message.error is None:
+        why = "it has no method, result or error"
+    elif strict and message.jsonrpc != "2.0":
+        why = 'jsonrpc must be "2.0"'
+    elif strict and message.method is not None and message.id is None:
+        why = "a request's id must be a string or an integer"
+    else:
+        return message
+    return Malformed(INVALID_REQUEST, f"Not a JSON-RPC message: {why}", source)
+
+
+def _refusal(why: str, data: bytes) -> Malformed:
+    refusal = Malformed(PARSE_ERROR, why)
+    refusal.id, refusal.is_response = salvage(data[:EDGE], data[-EDGE:])
+    return refusal
+
+
+def _whole_characters(data: bytes) -> bytes:
+    """JavaScript cuts text inside an emoji. The half that is left becomes U+FFFD, which every peer can read."""
+    return _SURROGATE.sub(lambda found: rb"\ufffd" if found[1] else found[0], data)
+
+
+def _mended(data: bytes) -> bytes:
+    """Python writes NaN and Infinity, which are not JSON. They become null, as JavaScript writes them."""
+    data = _whole_characters(data)
+    if b"NaN" in data or b"Infinity" in data:
+        return _NOT_A_NUMBER.sub(lambda found: b"null" if found[1] else found[0], data)
+    return data
+
+
+def _deeper_than(data: bytes, limit: int) -> bool:
+    marks = data.translate(None, _NOT_STRUCTURE)
+    if len(marks) - marks.count(b'"') <= limit:
+        return False
+    if b"\\" in data:
+        marks = data.replace(b"\\\\", b"").replace(b'\\"', b"").translate(None, _NOT_STRUCTURE)
+    outside_strings = b"".join(marks.replace(b'""', b"").split(b'"')[::2])
+    return max(accumulate(memoryview(outside_strings.translate(_DEPTH_STEP)).cast("b")), default=0) > limit
+
+
+EDGE = 512
+"""How many bytes at each end of an unreadable message are searched for its id."""
+
+_SCALAR = rb'(?:-?\d{1,40}|"[ !#-\[\]-~]*")'
+_FLAT = rb'\s*"(?:jsonrpc|method)"\s*:\s*' + _SCALAR + rb"\s*"
+_ID_FIRST = re.compile(rb"\s*\{(?:" + _FLAT + rb',)*\s*"id"\s*:\s*(' + _SCALAR + rb")\s*[,}]")
+_ID_LAST = re.compile(rb',\s*"id"\s*:\s*(' + _SCALAR + rb")\s*(?:," + _FLAT + rb")*\}\s*\Z")
+_RESPONSE = re.compile(rb'\s*\{(?:\s*"(?:jsonrpc|id)"\s*:\s*' + _SCALAR + rb'\s*,)*\s*"(?:result|error)"')
+
+
+def salvage(head: bytes, tail: bytes) -> tuple[Id | None, bool]:
+    """The id of a message that is too long or too broken to parse, and whether it is a response."""
+    found = _ID_FIRST.match(head) or _ID_LAST.search(tail)
+    try:
+        id = load(found[1]) if found else None
+    except msgspec.DecodeError:
+        id = None
+    return id, _RESPONSE.match(head) is not None
+
+
+def with_meta(params: Fields, meta: Fields) -> Fields:
+    return {**params, "_meta": raw(meta)} if meta else params
+
+
+def write_request(id: Id, method: str, params: Fields) -> bytes:
+    if params:
+        return encode({"jsonrpc": "2.0", "id": id, "method": method, "params": params})
+    return encode({"jsonrpc": "2.0", "id": id, "method": method})
+
+
+def write_notification(method: str, params: Fields) -> bytes:
+    if params:
+        return encode({"jsonrpc": "2.0", "method": method, "params": params})
+    return encode({"jsonrpc": "2.0", "method": method})
+
+
+def write_result(id: Id, result: Fields) -> bytes:
+    return encode({"jsonrpc": "2.0", "id": id, "result": result})
+
+
+def write_error(id: Id | None, error: RpcError) -> bytes:
+    if id is None:
+        return encode({"jsonrpc": "2.0", "error": error.on_the_wire()})
+    return encode({"jsonrpc": "2.0", "id": id, "error": error.on_the_wire()})

@@ -1,0 +1,69 @@
+"""JSON that stays bytes until somebody needs to look inside, one level at a time."""
+
+from typing import Any
+
+import msgspec
+from msgspec import Raw
+
+Fields = dict[str, Raw]
+"""A JSON object opened one level. Its values are still the sender's own bytes."""
+
+Json = dict[str, Any]
+"""A JSON object opened all the way down."""
+
+NULL, TRUE = Raw(b"null"), Raw(b"true")
+
+encode = msgspec.json.Encoder().encode
+_object = msgspec.json.Decoder(Fields).decode
+_array = msgspec.json.Decoder(list[Raw]).decode
+_string = msgspec.json.Decoder(str).decode
+_number = msgspec.json.Decoder(float).decode
+_value = msgspec.json.Decoder(float_hook=lambda digits: Raw(digits.encode())).decode
+_sorted = msgspec.json.Encoder(order="sorted").encode
+
+
+def raw(value: object) -> Raw:
+    return Raw(encode(value))
+
+
+def fields(**values: object) -> Fields:
+    return {key: raw(value) for key, value in values.items()}
+
+
+def as_object(value: Raw | bytes | None) -> Fields | None:
+    """Like its siblings, gives None for a value that is absent or of another type."""
+    try:
+        return None if value is None else _object(value)
+    except msgspec.ValidationError:
+        return None
+
+
+def as_array(value: Raw | bytes | None) -> list[Raw] | None:
+    try:
+        return None if value is None else _array(value)
+    except msgspec.ValidationError:
+        return None
+
+
+def as_string(value: Raw | None) -> str | None:
+    try:
+        return None if value is None else _string(value)
+    except msgspec.ValidationError:
+        return None
+
+
+def as_number(value: Raw | None) -> float | None:
+    try:
+        return None if value is None else _number(value)
+    except msgspec.ValidationError:
+        return None
+
+
+def load(value: Raw | bytes | None) -> Any:
+    """The whole value. Fractions stay `Raw`, so that they are written back digit for digit."""
+    return None if value is None else _value(value)
+
+
+def canonical(value: object) -> bytes:
+    """The same bytes whatever the key order, spacing and escapes."""
+    return _sorted(load(encode(value)))

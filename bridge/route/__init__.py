@@ -1,0 +1,1 @@
+"""One server, offered to clients of either era."""

@@ -1,0 +1,1 @@
+"""The adapters between a session and a service."""

@@ -1,0 +1,1 @@
+"""A session on top of a service: a legacy client, a modern server."""

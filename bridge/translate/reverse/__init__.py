@@ -1,0 +1,1 @@
+"""A service on top of sessions: a modern client, a legacy server."""

@@ -1,0 +1,1 @@
+"""Connectors to a server: HTTP, HTTP+SSE and child processes."""
