@@ -24,6 +24,7 @@ class Feature(Enum):
     URL_ELICITATION = "URL elicitation"
     ELICITATION_IDS = "`elicitationId` and error -32042"
     SAMPLING_TOOLS = "Tools in sampling"
+    SAMPLING_CONTEXT = "The `sampling.context` capability"
     SAMPLING_ARRAYS = "Several content blocks in one sampling message"
     CORE_TASKS = "Tasks in the core protocol"
 
@@ -54,6 +55,7 @@ NEWEST_LEGACY = _JUNE_2025.then(
         F.URL_ELICITATION,
         F.ELICITATION_IDS,
         F.SAMPLING_TOOLS,
+        F.SAMPLING_CONTEXT,
         F.SAMPLING_ARRAYS,
         F.CORE_TASKS,
     },

@@ -1,0 +1,97 @@
+"""What each side is told that the other can do."""
+
+from collections.abc import Collection, Iterable
+
+from bridge.protocol.raw import Json
+from bridge.protocol.revisions import Feature, Revision
+
+_CLIENT_PARTS = {
+    "roots": {"listChanged": Feature.HANDSHAKE},
+    "sampling": {"tools": Feature.SAMPLING_TOOLS, "context": Feature.SAMPLING_CONTEXT},
+    "elicitation": {"form": Feature.FORMS, "url": Feature.URL_ELICITATION},
+}
+"""Each part is declared only if both revisions have its feature."""
+_SERVER_PARTS = {
+    "tools": ("listChanged",),
+    "prompts": ("listChanged",),
+    "resources": ("listChanged", "subscribe"),
+    "logging": (),
+    "completions": (),
+}
+_FLAGS = ("listChanged", "subscribe")
+
+
+def declares(capabilities: Json, name: str, part: str = "") -> bool:
+    settings = _settings(capabilities.get(name))
+    if settings is None:
+        return False
+    if part == "form" and _settings(settings.get("url")) is None:
+        return True  # The declaration is older than the modes.
+    return not part or _settings(settings.get(part)) is not None
+
+
+def client_capabilities(declared: Json, client: Revision, server: Revision, extensions: Collection[str]) -> Json:
+    def shared(feature: Feature) -> bool:
+        return client.has(feature) and server.has(feature)
+
+    told = _common(declared, extensions)
+    for name, parts in _CLIENT_PARTS.items():
+        _mend(told, name, parts, withheld=[part for part, feature in parts.items() if not shared(feature)])
+    # What is left of a client that takes only URLs would read as a client that takes forms.
+    if not shared(Feature.FORMS if declares(declared, "elicitation", "form") else Feature.URL_ELICITATION):
+        told.pop("elicitation", None)
+    return declared if _same(told, declared) else told
+
+
+def server_capabilities(offered: Json, server: Revision, client: Revision, extensions: Collection[str]) -> Json:
+    told = _common(offered, extensions)
+    for name, parts in _SERVER_PARTS.items():
+        _mend(told, name, parts)
+    # Such a server has no way to say whether it completes, and newer clients ask only those that say so.
+    if client.has(Feature.COMPLETIONS_FLAG) and not server.has(Feature.COMPLETIONS_FLAG):
+        told.setdefault("completions", {})
+    return offered if _same(told, offered) else told
+
+
+def _settings(value: object) -> Json | None:
+    """Hand-written peers say `true` for an empty object, and PHP says `[]`."""
+    if isinstance(value, dict):
+        return value
+    return {} if value is True or value == [] else None
+
+
+def _common(capabilities: Json, extensions: Collection[str]) -> Json:
+    told = {name: value for name, value in capabilities.items() if name != "tasks"}
+    experiments = _settings(told.get("experimental")) or {}
+    _mend(told, "experimental", experiments, flags=())
+    named = _settings(told.get("extensions")) or {}
+    _mend(told, "extensions", named, withheld=[name for name in named if name not in extensions], flags=())
+    if not told.get("extensions"):
+        told.pop("extensions", None)
+    return told
+
+
+def _mend(
+    told: Json, name: str, parts: Iterable[str], withheld: Iterable[str] = (), flags: Collection[str] = _FLAGS
+) -> None:
+    """Gives one capability and its known parts their proper types, and removes what cannot have them."""
+    before = _settings(told.get(name))
+    if before is None:
+        told.pop(name, None)
+        return
+    after = dict(before)
+    for part in withheld:
+        after.pop(part, None)
+    for part in parts:
+        value = after.get(part)
+        proper = (value if isinstance(value, bool) else None) if part in flags else _settings(value)
+        if proper is None:
+            after.pop(part, None)
+        else:
+            after[part] = proper
+    told[name] = before if _same(after, before) else after
+
+
+def _same(after: Json, before: Json) -> bool:
+    """By identity, which never descends into a peer's values."""
+    return after.keys() == before.keys() and all(value is before[key] for key, value in after.items())

@@ -1,0 +1,83 @@
+"""Content blocks, and the tool results that hold them."""
+
+from hashlib import sha256
+
+import msgspec
+from msgspec import Raw
+
+from bridge import NAME
+from bridge.protocol.convert import shapes
+from bridge.protocol.convert.edits import is_object, members, rewrite, without
+from bridge.protocol.convert.schemas import WRAPPER_KEY
+from bridge.protocol.raw import Fields, as_string, canonical, encode, fields, raw
+from bridge.protocol.revisions import Feature, Revision
+
+STRUCTURED = "structuredContent"
+
+
+def kind(block: Fields) -> str:
+    return as_string(block.get("type")) or ""
+
+
+def text_of(block: Fields | Raw) -> str | None:
+    return as_string(block.get("text")) if isinstance(block, dict) and kind(block) == "text" else None
+
+
+def text_block(text: str, like: Fields | None = None) -> Fields:
+    """`like` is the block that it stands in for, whose audience must not widen."""
+    kept = {key: like[key] for key in ("annotations", "_meta") if like and key in like}
+    return fields(type="text", text=text) | kept
+
+
+def convert_block(block: Fields, revision: Revision) -> Fields:
+    name = kind(block)
+    if (shape := shapes.BLOCKS.get(name)) is None:
+        return block
+    block = shape.tidy(block)
+    if name == "audio" and not revision.has(Feature.AUDIO):
+        return _as_resource(block)
+    if name == "resource_link" and not revision.has(Feature.RESOURCE_LINKS):
+        return text_block(encode(without(block, "annotations", "_meta")).decode(), like=block)
+    return block
+
+
+def _as_resource(audio: Fields) -> Fields:
+    data = audio.get("data") or raw("")
+    # Clients tell resources apart by URI, so two clips must not share one.
+    resource = fields(uri=f"{NAME}://audio/{sha256(data).hexdigest()[:16]}") | {"blob": data}
+    if "mimeType" in audio:
+        resource["mimeType"] = audio["mimeType"]
+    return without(audio, "data", "mimeType") | fields(type="resource", resource=resource)
+
+
+def convert_tool_result(result: Fields, revision: Revision, wrapped: bool) -> Fields:
+    """The result of `tools/call`, or a `tool_result` block in sampling."""
+    result = shapes.TOOL_RESULT.tidy(result)
+    blocks = members(result["content"])
+    changed = blocks is not None and rewrite(blocks, lambda block: convert_block(block, revision))
+    if (value := result.get(STRUCTURED)) is not None and not revision.has(Feature.ANY_OUTPUT):
+        wrap = wrapped or not is_object(value)
+        if wrap:
+            result = {**result, STRUCTURED: raw({WRAPPER_KEY: value})}
+        if (wrap or not revision.has(Feature.STRUCTURED_OUTPUT)) and blocks is not None and not _holds(blocks, value):
+            blocks.append(text_block(str(value, "utf-8")))
+            changed = True
+    return {**result, "content": raw(blocks)} if changed else result
+
+
+def _holds(blocks: list[Fields | Raw], value: Raw) -> bool:
+    """Whether a text block already says the value, however it is spaced or ordered."""
+    written = str(value, "utf-8")
+    texts = [text for text in map(text_of, blocks) if text is not None]
+    if written in texts or as_string(value) in texts:
+        return True
+    alike = [text for text in texts if text.lstrip().startswith(written[0])]
+    wanted = _normal(written) if alike else None
+    return wanted is not None and any(_normal(text) == wanted for text in alike)
+
+
+def _normal(text: str) -> bytes | None:
+    try:
+        return canonical(Raw(text))
+    except (msgspec.DecodeError, RecursionError):
+        return None

@@ -1,0 +1,108 @@
+"""Edits that copy on write: each returns the very object that it was given unless something changed."""
+
+from collections.abc import Callable
+from functools import wraps
+from typing import ParamSpec, TypeVar
+
+import msgspec
+from msgspec import Raw
+
+from bridge.protocol.errors import INTERNAL_ERROR, RpcError
+from bridge.protocol.raw import NULL, Fields, as_array, as_object, raw
+
+Lost = Callable[[str], None]
+"""Hears a fixed label whenever a conversion loses information."""
+
+Rule = Callable[[Fields], Fields]
+
+FALSE, EMPTY_OBJECT, EMPTY_ARRAY = Raw(b"false"), Raw(b"{}"), Raw(b"[]")
+
+_objects = msgspec.json.Decoder(list[Fields]).decode
+_strings = msgspec.json.Decoder(list[str]).decode
+_P = ParamSpec("_P")
+_T = TypeVar("_T")
+
+
+def depth_guarded(function: Callable[_P, _T]) -> Callable[_P, _T]:
+    """JSON that only just parsed as a message can still overflow the stack here, a few frames further down."""
+
+    @wraps(function)
+    def guarded(*args: _P.args, **kwargs: _P.kwargs) -> _T:
+        try:
+            return function(*args, **kwargs)
+        except RecursionError:
+            raise RpcError(INTERNAL_ERROR, "The message is nested too deeply to convert") from None
+
+    return guarded
+
+
+def is_object(value: Raw) -> bool:
+    return memoryview(value)[0] == 0x7B
+
+
+def is_array(value: Raw) -> bool:
+    return memoryview(value)[0] == 0x5B
+
+
+def is_string(value: Raw | None) -> bool:
+    return value is not None and memoryview(value)[0] == 0x22
+
+
+def is_strings(value: Raw) -> bool:
+    try:
+        _strings(value)
+    except msgspec.ValidationError:
+        return False
+    return True
+
+
+def given(source: Fields, key: str) -> bool:
+    return source.get(key, NULL) != NULL
+
+
+def members(value: Raw | None) -> list[Fields | Raw] | None:
+    """An array with its objects opened, in one pass over the bytes unless it holds something else too."""
+    if value is None:
+        return None
+    try:
+        return [*_objects(value)]
+    except msgspec.ValidationError:
+        items = as_array(value)
+        return None if items is None else [as_object(item) or item for item in items]
+
+
+def objects(value: Raw | None) -> list[Fields]:
+    return [item for item in members(value) or () if isinstance(item, dict)]
+
+
+def without(source: Fields, *keys: str) -> Fields:
+    if source.keys().isdisjoint(keys):
+        return source
+    return {key: value for key, value in source.items() if key not in keys}
+
+
+def replaced(source: Fields, key: str, value: Raw) -> Fields:
+    return source if source.get(key) is value else {**source, key: value}
+
+
+def inside(source: Fields, key: str, rule: Rule) -> Fields:
+    """Applies the rule to the object under the key, if there is one."""
+    before = as_object(source.get(key))
+    if before is None or (after := rule(before)) is before:
+        return source
+    return {**source, key: raw(after)}
+
+
+def rewrite(items: list[Fields | Raw], rule: Rule) -> bool:
+    """Applies the rule to each object of a list that `members` made. Says whether any changed."""
+    changed = False
+    for index, before in enumerate(items):
+        if isinstance(before, dict) and (after := rule(before)) is not before:
+            items[index], changed = after, True
+    return changed
+
+
+def each(source: Fields, key: str, rule: Rule) -> Fields:
+    """Applies the rule to each object in the array under the key, if there is one."""
+    items = members(source.get(key))
+    return {**source, key: raw(items)} if items and rewrite(items, rule) else source

@@ -1,0 +1,60 @@
+"""What a server asks of a client, and what the client answers."""
+
+from bridge.protocol import names
+from bridge.protocol.convert import elicitation, sampling, shapes
+from bridge.protocol.convert.capabilities import declares
+from bridge.protocol.convert.edits import Lost, Rule, depth_guarded
+from bridge.protocol.convert.faults import answer_fault
+from bridge.protocol.raw import Fields, Json
+from bridge.protocol.revisions import Feature, Revision
+
+__all__ = ["answer_fault", "convert_answer", "convert_question", "required_capability"]
+
+
+@depth_guarded
+def required_capability(method: str, params: Fields, capabilities: Json) -> dict[str, object] | None:
+    """What the client would have had to declare to be asked this, or None if it did."""
+    if method == names.ELICIT:
+        name, part = "elicitation", elicitation.mode_of(params)
+    elif method == names.SAMPLE:
+        name, part = "sampling", "tools" if sampling.uses_tools(params) else ""
+    elif method == names.LIST_ROOTS:
+        name, part = "roots", ""
+    else:
+        return None
+    return None if declares(capabilities, name, part) else {name: {part: {}} if part else {}}
+
+
+@depth_guarded
+def convert_question(
+    method: str, params: Fields, revision: Revision, lost: Lost, capabilities: Json | None = None
+) -> tuple[Fields, Rule]:
+    """The params for a client, and the function that turns its answer into one to the original question.
+
+    `includeContext` is checked against the client's `capabilities` if they are given.
+    """
+    if method == names.ELICIT:
+        params, restore = elicitation.convert_request(params, revision, lost)
+    elif method == names.SAMPLE:
+        takes_context = (
+            capabilities is None
+            or not revision.has(Feature.SAMPLING_CONTEXT)
+            or declares(capabilities, "sampling", "context")
+        )
+        params = sampling.convert_request(params, revision, lost, takes_context=takes_context)
+        restore = shapes.SAMPLED.tidy
+    elif method == names.LIST_ROOTS:
+        params, restore = shapes.BARE.tidy(params), shapes.ROOT_LIST.tidy
+    else:
+        return params, lambda answer: answer
+    return params, depth_guarded(restore)
+
+
+@depth_guarded
+def convert_answer(method: str, result: Fields, revision: Revision, lost: Lost) -> Fields:
+    """A client's answer, for a server of that revision."""
+    if method == names.ELICIT:
+        return elicitation.convert_elicited(result, revision, lost)
+    if method == names.SAMPLE:
+        return sampling.convert_sampled(result, revision, lost)
+    return shapes.ROOT_LIST.tidy(result) if method == names.LIST_ROOTS else result

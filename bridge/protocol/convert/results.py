@@ -1,0 +1,54 @@
+"""A server's results, for a client of any revision."""
+
+from bridge.protocol import names
+from bridge.protocol.convert import shapes
+from bridge.protocol.convert.content import STRUCTURED, convert_block, convert_tool_result
+from bridge.protocol.convert.edits import Lost, depth_guarded, each, given, inside, without
+from bridge.protocol.convert.tools import convert_tools
+from bridge.protocol.raw import NULL, Fields, as_array, as_string, fields
+from bridge.protocol.revisions import Revision
+
+MAX_COMPLETIONS = 100
+"""The specification's limit, which strict clients enforce."""
+
+_ALIKE_IN_ALL_REVISIONS = {
+    names.LIST_PROMPTS: shapes.PROMPT_LIST,
+    names.LIST_RESOURCES: shapes.RESOURCE_LIST,
+    names.LIST_TEMPLATES: shapes.TEMPLATE_LIST,
+    names.READ_RESOURCE: shapes.READ_RESULT,
+} | dict.fromkeys((names.PING, names.SET_LEVEL, names.SUBSCRIBE, names.UNSUBSCRIBE), shapes.BARE)
+
+
+@depth_guarded
+def convert_result(method: str, result: Fields, revision: Revision, lost: Lost, *, wrapped: bool = False) -> Fields:
+    """`wrapped` is `needs_wrapping` of the called tool's schema. `resultType` must still be as the server sent it."""
+    result_type = result.get("resultType", NULL)
+    from_modern = result_type != NULL
+    if (from_modern and as_string(result_type) != "complete") or ("task" in result and given(result, "task")):
+        return result
+    if method == names.CALL_TOOL:
+        # Only a modern server can mean null as a value. A legacy one means that there is none.
+        if not (from_modern or wrapped or given(result, STRUCTURED)):
+            result = without(result, STRUCTURED)
+        return convert_tool_result(result, revision, wrapped)
+    if method == names.LIST_TOOLS:
+        return convert_tools(shapes.TOOL_LIST.tidy(result), revision, lost)
+    if method == names.GET_PROMPT:
+        return each(shapes.PROMPT_RESULT.tidy(result), "messages", lambda message: _prompt_message(message, revision))
+    if method == names.COMPLETE:
+        return inside(shapes.BARE.tidy(result), "completion", lambda completion: _completion(completion, lost))
+    shape = _ALIKE_IN_ALL_REVISIONS.get(method)
+    return result if shape is None else shape.tidy(result)
+
+
+def _prompt_message(message: Fields, revision: Revision) -> Fields:
+    return inside(message, "content", lambda block: convert_block(block, revision))
+
+
+def _completion(completion: Fields, lost: Lost) -> Fields:
+    completion = shapes.COMPLETION.tidy(completion)
+    values = as_array(completion["values"]) or []
+    if len(values) <= MAX_COMPLETIONS:
+        return completion
+    lost("completion values over the limit")
+    return completion | fields(values=values[:MAX_COMPLETIONS], hasMore=True)
