@@ -1,0 +1,54 @@
+"""Installs the pinned peers into `.interop/`, and says where they are."""
+
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+PEERS = Path(__file__).resolve().parent / "peers"
+HOME = PEERS.parents[2] / ".interop"
+BIN = Path(sys.executable).parent
+NPM = HOME / "npm"
+MODULES = NPM / "node_modules"
+NODE = MODULES / "node/bin/node"
+DEADLINE = 600
+
+# By release of `mcp`: what else its environment holds.
+PYTHON_EXTRAS = {
+    "1.2.1": ["pydantic<2.14", "mcp-server-time==0.6.2"],
+    "1.9.4": ["pydantic<2.14"],
+    "1.12.4": ["pydantic<2.14"],
+    "1.30.0": [],
+    "2.4.1": [],
+}
+
+
+def python(version):
+    return HOME / f"mcp-{version}/bin/python"
+
+
+def install():
+    manifest = (PEERS / "package.json").read_text()
+    npm = ["npm", "install", "--no-audit", "--no-fund", "--no-package-lock", "--loglevel=error"]
+    # Node looks for packages beside the script that imports them.
+    shutil.copytree(PEERS, NPM, dirs_exist_ok=True, ignore=shutil.ignore_patterns("*.py", "__pycache__"))
+    _once(NPM, manifest, npm, [NODE, "--version"])
+    for version, extras in PYTHON_EXTRAS.items():
+        wanted = [f"mcp=={version}", *extras]
+        _once(
+            python(version).parents[1],
+            f"{sys.version} {wanted}",
+            [BIN / "uv", "venv", "--quiet", "--allow-existing", "--no-project", "--python", sys.executable, "."],
+            [BIN / "uv", "pip", "install", "--quiet", "--compile-bytecode", "--python", python(version), *wanted],
+        )
+
+
+def _once(folder, wanted, *commands):
+    stamp = folder / "installed"
+    if stamp.exists() and stamp.read_text() == wanted:
+        return
+    print(f"Installing {folder.name}", file=sys.stderr)
+    folder.mkdir(parents=True, exist_ok=True)
+    for command in commands:
+        subprocess.run(command, cwd=folder, check=True, timeout=DEADLINE, stdout=subprocess.DEVNULL)
+    stamp.write_text(wanted)
