@@ -1,0 +1,1 @@
+"""What the operating system does for us: child processes, the standard streams, signals."""

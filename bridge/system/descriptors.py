@@ -1,0 +1,50 @@
+"""Blocking use of inherited file descriptors, which whoever shares them may have made non-blocking."""
+
+import os
+import select
+import sys
+
+CHUNK = 256 * 1024
+
+
+def read_some(fd: int) -> bytes:
+    """Empty at the end, however it came."""
+    while True:
+        try:
+            return os.read(fd, CHUNK)
+        except BlockingIOError:
+            select.select([fd], [], [])
+        except OSError:
+            return b""
+
+
+def write_all(fd: int, data: bytes | memoryview) -> None:
+    rest = memoryview(data)
+    while rest:
+        try:
+            rest = rest[os.write(fd, rest) :]
+        except BlockingIOError:
+            select.select([], [fd], [])
+
+
+if sys.platform == "win32":
+    import ctypes
+    import msvcrt
+
+    _PIPE_LOCAL_INFORMATION = 24  # ten numbers, of which the ninth is the pipe's state
+    _DISCONNECTED, _CLOSING = 1, 4
+
+    def reader_has_gone(fd: int) -> bool:
+        # An empty write would tell too, but some readers take it for the end.
+        handle = ctypes.c_void_p(msvcrt.get_osfhandle(fd))
+        status, facts = (ctypes.c_size_t * 2)(), (ctypes.c_uint32 * 10)()
+        query = ctypes.windll.ntdll.NtQueryInformationFile
+        failed = query(handle, status, facts, ctypes.sizeof(facts), _PIPE_LOCAL_INFORMATION)
+        return not failed and facts[8] in (_DISCONNECTED, _CLOSING)
+
+else:
+
+    def reader_has_gone(fd: int) -> bool:
+        poll = select.poll()
+        poll.register(fd, select.POLLOUT)  # macOS reports a hang-up only if asked about something
+        return any(events & (select.POLLERR | select.POLLHUP) for _, events in poll.poll(0))

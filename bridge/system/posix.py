@@ -1,0 +1,122 @@
+"""Starting, watching and ending process trees on Linux and macOS."""
+
+import asyncio
+import os
+import signal
+import sys
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import cast
+
+from bridge.jobs import SharedAttempt
+from bridge.log import log
+
+assert sys.platform != "win32"
+
+from bridge.system.tree import MARKS, Tree, survey  # noqa: E402 - it does not exist for Windows
+
+
+class Keeper:
+    """Knows every tree of one bridge, and keeps the reaper told."""
+
+    def __init__(self) -> None:
+        self._trees: dict[str, Tree] = {}
+        self._reaper: _Reaper | None = None
+        self._hiring: SharedAttempt[None] = SharedAttempt()
+        self._asked: set[Tree] = set()
+        self._surveying = asyncio.Lock()
+
+    async def spawn(
+        self, protocol: asyncio.SubprocessProtocol, command: Sequence[str], env: dict[str, str], cwd: str | None
+    ) -> tuple[asyncio.SubprocessTransport, Tree]:
+        if self._reaper is None or self._reaper.gone.is_set():
+            await self._hiring.join(self._start_reaper)
+        tree = Tree(os.urandom(8).hex())
+        self._trees[tree.mark] = tree
+        self._tell(f"{tree.mark} 0")
+        env = env | {MARKS: f"{env.get(MARKS, '')} {tree.mark}".strip()}
+        try:
+            transport, _ = await asyncio.get_running_loop().subprocess_exec(
+                lambda: protocol, *command, env=env, cwd=cwd, start_new_session=True
+            )
+        except BaseException:
+            self.release(tree)
+            raise
+        tree.plant(transport.get_pid())
+        self._tell(f"{tree.mark} {tree.root}")
+        return transport, tree
+
+    async def lives(self, tree: Tree) -> bool:
+        """Look at the tree afresh. Those who ask at the same time share one pass over the process table."""
+        self._asked.add(tree)
+        async with self._surveying:
+            if tree in self._asked:
+                trees, self._asked = self._asked, set()
+                others = {other.root for other in self._trees.values() if other not in trees}
+                try:
+                    await asyncio.to_thread(survey, trees, others)
+                except (OSError, RuntimeError) as error:  # out of files or threads: go by what was known
+                    log.debug("could not list processes", error=error)
+        return bool(tree.groups)
+
+    def terminate(self, tree: Tree) -> None:
+        tree.send(signal.SIGTERM)
+
+    def kill(self, tree: Tree) -> None:
+        tree.send(signal.SIGKILL)
+
+    def release(self, tree: Tree) -> None:
+        del self._trees[tree.mark]
+        self._tell(tree.mark)
+
+    async def close(self) -> None:
+        reaper, self._reaper = self._reaper, None
+        if reaper:
+            await reaper.dismiss()
+
+    def _tell(self, line: str) -> None:
+        if self._reaper:
+            self._reaper.tell(line)
+
+    async def _start_reaper(self) -> None:
+        here = Path(__file__).absolute()
+        import_path = [str(here.parents[2]), *map(os.path.abspath, sys.path)]
+        # It has its own session, to outlive a signal to the bridge's group, and holds none of the client's pipes.
+        try:
+            _, self._reaper = await asyncio.get_running_loop().subprocess_exec(
+                _Reaper,
+                *(sys.executable, "-I", "-S", str(here.with_name("reaper.py")), *import_path),
+                stdout=asyncio.subprocess.DEVNULL,
+                stderr=asyncio.subprocess.DEVNULL,
+                cwd="/",
+                start_new_session=True,
+            )
+        except OSError as error:
+            log.warning("no reaper: children may outlive a bridge that is killed", error=error)
+            return
+        for tree in self._trees.values():
+            self._tell(f"{tree.mark} {tree.root}")
+
+
+class _Reaper(asyncio.SubprocessProtocol):
+    def __init__(self) -> None:
+        self.gone = asyncio.Event()
+
+    def connection_made(self, transport: asyncio.BaseTransport) -> None:
+        self._transport = cast(asyncio.SubprocessTransport, transport)
+        self._input = cast(asyncio.WriteTransport, self._transport.get_pipe_transport(0))
+
+    def process_exited(self) -> None:
+        self._transport.close()
+        self.gone.set()
+
+    def tell(self, line: str) -> None:
+        if not self._input.is_closing():
+            self._input.write(f"{line}\n".encode())
+
+    async def dismiss(self) -> None:
+        self._input.close()
+        with suppress(TimeoutError):
+            await asyncio.wait_for(self.gone.wait(), 2)
+        self._transport.close()

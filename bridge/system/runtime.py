@@ -1,0 +1,95 @@
+"""The event loop, the signals that stop it, and settings that hold for the whole process."""
+
+import asyncio
+import gc
+import os
+import signal
+import sys
+from collections.abc import Callable, Coroutine
+from contextlib import suppress
+from typing import Any
+
+from bridge.config import MIB
+
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
+
+
+def run(main: Callable[[asyncio.Event], Coroutine[Any, Any, int]]) -> int:
+    """Run `main`, whose event is set when the bridge is asked to stop. A second Ctrl-C ends the process at once."""
+
+    async def supervised() -> int:
+        stop = asyncio.Event()
+        _watch_signals(stop)
+        return await main(stop)
+
+    _fill_standard_streams()
+    _allow_more_files()
+    _tune_memory()
+    with asyncio.Runner(loop_factory=_new_loop) as runner:
+        return runner.run(supervised())
+
+
+def _new_loop() -> asyncio.AbstractEventLoop:
+    if sys.platform != "win32":
+        with suppress(ImportError):
+            import uvloop
+
+            return uvloop.new_event_loop()
+    return asyncio.new_event_loop()
+
+
+def _watch_signals(stop: asyncio.Event) -> None:
+    loop = asyncio.get_running_loop()
+
+    def received(number: int) -> None:
+        if number == signal.SIGINT:
+            signal.signal(signal.SIGINT, signal.SIG_DFL)  # works even if the loop is stuck
+        stop.set()
+
+    if sys.platform == "win32":
+
+        def pass_on(number: int, frame: object) -> None:
+            with suppress(RuntimeError):  # the loop has closed
+                loop.call_soon_threadsafe(received, number)
+
+        for number in (signal.SIGINT, signal.SIGTERM, signal.SIGBREAK):
+            signal.signal(number, pass_on)
+    else:
+        for number in (signal.SIGINT, signal.SIGTERM):
+            loop.add_signal_handler(number, received, number)
+        if signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:  # as under nohup
+            loop.add_signal_handler(signal.SIGHUP, stop.set)
+
+
+def _fill_standard_streams() -> None:
+    """If one is closed, a socket would get its number, and with it the log."""
+    while (fd := os.open(os.devnull, os.O_RDWR)) <= 2:
+        pass
+    os.close(fd)
+
+
+def _allow_more_files() -> None:
+    if sys.platform != "win32":
+        import resource
+
+        soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+        # Not without end: children inherit it, and some close every possible file. macOS may refuse all but the last.
+        for wanted in (131_072, 24_576, 10_240):
+            if 0 <= soft < wanted:
+                with suppress(ValueError, OSError):
+                    resource.setrlimit(resource.RLIMIT_NOFILE, (wanted if hard < 0 else min(wanted, hard), hard))
+                    return
+
+
+def _tune_memory() -> None:
+    # What is imported stays, and nearly all else is freed by its reference count.
+    gc.freeze()
+    gc.set_threshold(20_000, 10, 10)
+    if sys.platform == "linux":
+        with suppress(ImportError, AttributeError, OSError):  # not every C library has it
+            import ctypes
+
+            # glibc would map a large buffer afresh each time, and fault in every page of it.
+            mallopt = ctypes.CDLL(None).mallopt
+            mallopt(_M_MMAP_THRESHOLD, 8 * MIB)
+            mallopt(_M_TRIM_THRESHOLD, 32 * MIB)
