@@ -10,10 +10,7 @@ WATCHED = "test://watched-resource"
 PNG = Contains("iVBORw0KGgoAAAANSUhEUgAAAAEAAAAB", "AAAABJRU5ErkJggg==")
 WAV = "UklGRiQAAABXQVZFZm10IBAAAAABAAEAQB8AAEAfAAABAAgAZGF0YQAAAAA="
 IMAGE = {"type": "image", "mimeType": "image/png", "data": PNG}
-
-
-async def fixture(stage, era, transport):
-    return await stage.server(transport, [NODE, NPM / f"{era}-server.mjs"])
+FIXTURES = {era: [NODE, NPM / f"{era}-server.mjs"] for era in ["legacy", "modern"]}
 
 
 async def converse(stage, client, endpoint, *, server_era, bridged):

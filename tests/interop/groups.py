@@ -1,12 +1,13 @@
 """Every case: which client meets which server, and by which way."""
 
+import json
 from functools import partial
 
 from . import suite
 from .case import Case, Check
 from .expect import Contains
-from .fixtures import converse, fixture
-from .published import LATE_FILESYSTEM, SERVERS, own_folder
+from .fixtures import FIXTURES, converse
+from .published import SERVERS, own_folder
 from .remote import CLIENTS, MODERN, MODERN_CLIENTS, PERIOD_CLIENTS, Remote
 from .steps import error, request
 
@@ -24,15 +25,15 @@ def _era(client):
 
 
 async def _direct(stage, era, _front, back):
-    return await fixture(stage, era, back), era
+    return await stage.server(back, FIXTURES[era]), era
 
 
 async def _bridged(stage, era, front, back):
-    return await stage.bridge(front, await fixture(stage, OTHER[era], back)), OTHER[era]
+    return await stage.bridge(front, await stage.server(back, FIXTURES[OTHER[era]])), OTHER[era]
 
 
 async def _chained(stage, era, front, back):
-    far = await stage.bridge("http", await fixture(stage, era, back))
+    far = await stage.bridge("http", await stage.server(back, FIXTURES[era]))
     # The far bridge speaks both eras, so the near one is told which to use.
     return await stage.bridge(front, far, "--upstream-era", OTHER[era]), era
 
@@ -56,11 +57,17 @@ def _scored(name, way, era, back="http"):
     return Case(name, script, alone=True)
 
 
-async def _refusal(client, transport, steps, stage):
-    endpoint = await fixture(stage, OTHER[_era(client)], transport)
-    remote = await Remote.start(stage, client, endpoint, stage.folder)
+async def _mismatch(client, transport, command, steps, stage):
+    remote = await Remote.start(stage, client, await stage.server(transport, command), stage.folder)
     async for check in remote.play(steps):
         yield check
+
+
+async def _death_by_probe(stage):
+    server = await stage.start("server", SERVERS["time-0.6.2"].commands["stdio"], piped=True)
+    lines = [json.dumps({"jsonrpc": "2.0", "id": name, "method": name}) + "\n" for name in ["server/discover", "ping"]]
+    said, _ = await server.communicate("".join(lines).encode())
+    yield Check("fails without a word", f"code {server.returncode}, {said}" if said or not server.returncode else None)
 
 
 def _project(stage, name):
@@ -76,10 +83,10 @@ async def _published(server, client, front, back, stage):
         yield check
 
 
-async def _two_projects(client, stage):
+async def _two_projects(name, client, stage):
     """Two copies of one client differ in nothing but their roots, and take turns on one bridge."""
-    endpoint = await stage.bridge("http", await stage.server("stdio", LATE_FILESYSTEM.commands["stdio"]))
-    projects = [_project(stage, name) for name in ["left", "right"]]
+    endpoint = await stage.bridge("http", await stage.server("stdio", SERVERS[name].commands["stdio"]))
+    projects = [_project(stage, side) for side in ["left", "right"]]
     remotes = {project: await Remote.start(stage, client, endpoint, project) for project in projects}
     for project, remote in remotes.items():
         yield Check(f"{project.name} connects", await remote.attempt(request("connect")))
@@ -89,8 +96,8 @@ async def _two_projects(client, stage):
                 yield check
 
 
-def fixtures():
-    """No bridge: each fixture serves its own era and refuses the other."""
+def controls():
+    """No bridge: each fixture serves its own era and refuses the other, and the awkward servers are awkward."""
     unsupported = [request("connect", reply=error(message=Contains("Unsupported protocol version")))]
     # Pinned like this, the Python client sends no probe, so an ordinary modern request is put to the test too.
     uninitialized = [request("connect"), request("tools/list", reply=error(message=Contains("not initialized")))]
@@ -98,10 +105,15 @@ def fixtures():
     for back in FIXTURE_TRANSPORTS:
         for name, steps in {"ts-1.32.3": unsupported, "py-2.4.1": uninitialized, "ts-2.6.0": undiscovered}.items():
             client = CLIENTS[name]
-            yield Case(f"{OTHER[_era(client)]}/{back}/refuses/{name}", partial(_refusal, client, back, steps))
+            other = OTHER[_era(client)]
+            yield Case(f"{other}/{back}/refuses/{name}", partial(_mismatch, client, back, FIXTURES[other], steps))
             yield _talk(f"{_era(client)}/{back}/serves/{name}", _direct, client, back, back)
     for era, revision in SUITE_REVISION.items():
         yield _scored(f"{era}/http/passes/suite-{revision}", _direct, era)
+    rejected = [request("connect"), request("tools/list", reply=error(message=Contains("inputSchema")))]
+    command = SERVERS["filesystem-2025.1.14"].commands["stdio"]
+    yield Case("filesystem-2025.1.14/is-rejected", partial(_mismatch, CLIENTS["ts-1.32.3"], "stdio", command, rejected))
+    yield Case("time-0.6.2/dies-of-a-probe", _death_by_probe)
 
 
 def conformance():
@@ -120,14 +132,12 @@ def period():
 
 def published():
     """SERVER/CLIENT/FRONT-BACK: each modern-only client against the published legacy servers."""
-    for server in SERVERS:
+    for name, server in SERVERS.items():
         for client in MODERN_CLIENTS:
             for front, back in [("stdio", "stdio"), *(("http", back) for back in server.commands)]:
-                yield Case(
-                    f"{server.name}/{client.name}/{front}-{back}", partial(_published, server, client, front, back)
-                )
-            if server is LATE_FILESYSTEM:
-                yield Case(f"{server.name}/{client.name}/two-projects", partial(_two_projects, client))
+                yield Case(f"{name}/{client.name}/{front}-{back}", partial(_published, server, client, front, back))
+            if name == "filesystem-2026.8.31":
+                yield Case(f"{name}/{client.name}/two-projects", partial(_two_projects, name, client))
 
 
 def chain():
@@ -140,4 +150,4 @@ def chain():
         yield _scored(f"{names[era]}/suite-{revision}", _chained, era)
 
 
-GROUPS = [fixtures, conformance, period, published, chain]
+GROUPS = [controls, conformance, period, published, chain]

@@ -13,6 +13,10 @@ MODULES = NPM / "node_modules"
 NODE = MODULES / "node/bin/node"
 DEADLINE = 600
 
+# This server uses zod without declaring it. Only in a tree of its own does it get zod 4, as it does from npx.
+EARLY_FILESYSTEM = HOME / "filesystem-2025.1.14"
+EARLY_FILESYSTEM_PACKAGES = ["@modelcontextprotocol/server-filesystem@2025.1.14", "zod@4.6.7"]
+
 # By release of `mcp`: what else its environment holds.
 PYTHON_EXTRAS = {
     "1.2.1": ["pydantic<2.14", "mcp-server-time==0.6.2"],
@@ -29,10 +33,11 @@ def python(version):
 
 def install():
     manifest = (PEERS / "package.json").read_text()
-    npm = ["npm", "install", "--no-audit", "--no-fund", "--no-package-lock", "--loglevel=error"]
+    npm = ["npm", "install", "--prefix=.", "--no-audit", "--no-fund", "--no-package-lock", "--loglevel=error"]
     # Node looks for packages beside the script that imports them.
     shutil.copytree(PEERS, NPM, dirs_exist_ok=True, ignore=shutil.ignore_patterns("*.py", "__pycache__"))
     _once(NPM, manifest, npm, [NODE, "--version"])
+    _once(EARLY_FILESYSTEM, str(EARLY_FILESYSTEM_PACKAGES), [*npm, *EARLY_FILESYSTEM_PACKAGES])
     for version, extras in PYTHON_EXTRAS.items():
         wanted = [f"mcp=={version}", *extras]
         _once(

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from .expect import Contains, Includes, InOrder, Json
-from .install import MODULES, NODE, NPM, python
+from .install import EARLY_FILESYSTEM, MODULES, NODE, NPM, python
 from .steps import call, complete, error, listen, listing, notice, prompt, read, request
 from .user import WORDS
 
@@ -15,7 +15,6 @@ ANY_TEXT = Contains()
 
 @dataclass(frozen=True)
 class Server:
-    name: str
     # By transport.
     commands: dict
     # Takes the client's project folder and yields steps.
@@ -174,17 +173,14 @@ def _time(_project):
 
 
 _EVERYTHING = "everything-2026.8.31/dist/index.js"
-LATE_FILESYSTEM = Server(
-    "filesystem-2026.8.31", {"stdio": _node("filesystem-2026.8.31/dist/index.js")}, _late_filesystem
-)
-SERVERS = [
-    Server("everything-2025.1.14", {"stdio": _node("everything-2025.1.14/dist/index.js")}, _early_everything),
-    Server(
-        "everything-2026.8.31",
+_FILESYSTEM = EARLY_FILESYSTEM / "node_modules/@modelcontextprotocol/server-filesystem/dist/index.js"
+SERVERS = {
+    "everything-2025.1.14": Server({"stdio": _node("everything-2025.1.14/dist/index.js")}, _early_everything),
+    "everything-2026.8.31": Server(
         {"stdio": _node(_EVERYTHING), "sse": _node(_EVERYTHING, "sse"), "http": _node(_EVERYTHING, "streamableHttp")},
         _late_everything,
     ),
-    Server("filesystem-2025.1.14", {"stdio": _node("filesystem-2025.1.14/dist/index.js", ".")}, _early_filesystem),
-    LATE_FILESYSTEM,
-    Server("time-0.6.2", {"stdio": [python("1.2.1"), "-m", "mcp_server_time", "--local-timezone", "UTC"]}, _time),
-]
+    "filesystem-2025.1.14": Server({"stdio": _node(_FILESYSTEM, ".")}, _early_filesystem),
+    "filesystem-2026.8.31": Server({"stdio": _node("filesystem-2026.8.31/dist/index.js")}, _late_filesystem),
+    "time-0.6.2": Server({"stdio": [python("1.2.1"), "-m", "mcp_server_time", "--local-timezone", "UTC"]}, _time),
+}

@@ -18,8 +18,14 @@ const messages = (...blocks) => ({ messages: blocks.map((block) => ({ role: "use
 const object = (properties) => ({ type: "object", properties, required: Object.keys(properties) });
 const titled = (...values) => values.map((value) => ({ const: value, title: value.toUpperCase() }));
 const choices = (...values) => ({ type: "string", enum: values });
-const form = (message, fields) => ({ method: "elicitation/create", params: { message, requestedSchema: object(fields) } });
-const sample = (prompt) => ({ method: "sampling/createMessage", params: { ...messages(text(prompt)), maxTokens: 100 } });
+const form = (message, fields) => ({
+  method: "elicitation/create",
+  params: { message, requestedSchema: object(fields) },
+});
+const sample = (prompt) => ({
+  method: "sampling/createMessage",
+  params: { ...messages(text(prompt)), maxTokens: 100 },
+});
 const failure = (code, message, data) => Object.assign(new Error(message), { code, data });
 
 const NAME = form("What is your name?", { name: STRING });
@@ -60,7 +66,8 @@ const TOOLS = {
     return say("finished");
   },
   test_sampling: ({ prompt }, call) => asking({ reply: sample(prompt) })({}, call),
-  test_elicitation: ({ message }, call) => asking({ user: form(message, { username: STRING, email: STRING }) })({}, call),
+  test_elicitation: ({ message }, call) =>
+    asking({ user: form(message, { username: STRING, email: STRING }) })({}, call),
   test_elicitation_sep1034_defaults: asking({
     profile: form("Check the defaults", {
       name: { type: "string", default: "John Doe" },
@@ -87,8 +94,13 @@ const TOOLS = {
   test_input_required_result_sampling: asking({ capital_question: sample("What is the capital of France?") }),
   test_input_required_result_list_roots: asking({ client_roots: ROOTS }),
   test_input_required_result_tampered_state: asking({ confirm: CONFIRM }),
-  test_input_required_result_multiple_inputs: asking({ user_name: NAME, greeting: sample("Greet"), client_roots: ROOTS }),
-  test_input_required_result_request_state: async (_, call) => say({ "state-ok": await call.ask({ confirm: CONFIRM }) }),
+  test_input_required_result_multiple_inputs: asking({
+    user_name: NAME,
+    greeting: sample("Greet"),
+    client_roots: ROOTS,
+  }),
+  test_input_required_result_request_state: async (_, call) =>
+    say({ "state-ok": await call.ask({ confirm: CONFIRM }) }),
   async test_input_required_result_multi_round(_, call) {
     const first = await call.ask({ step1: NAME });
     const second = await call.ask({ step2: form(`Which color, ${first.step1.content.name}?`, { color: STRING }) });
@@ -120,8 +132,14 @@ const DEFINITIONS = {
   test_sampling: { inputSchema: object({ prompt: STRING }) },
   test_elicitation: { inputSchema: object({ message: STRING }) },
   // A modern HTTP server refuses this call unless the argument is mirrored in a header.
-  echo: { inputSchema: object({ message: { ...STRING, "x-mcp-header": "Message" } }), annotations: { readOnlyHint: true } },
-  add: { inputSchema: object({ a: { type: "number" }, b: { type: "number" } }), outputSchema: object({ sum: { type: "number" } }) },
+  echo: {
+    inputSchema: object({ message: { ...STRING, "x-mcp-header": "Message" } }),
+    annotations: { readOnlyHint: true },
+  },
+  add: {
+    inputSchema: object({ a: { type: "number" }, b: { type: "number" } }),
+    outputSchema: object({ sum: { type: "number" } }),
+  },
   primes: { outputSchema: { type: "array", items: { type: "integer" } } },
   touch: { inputSchema: object({ uri: STRING }) },
 };
@@ -175,7 +193,9 @@ export const methods = ({ notFound, without = [] }) => ({
   "prompts/list": () => ({ prompts: Object.keys(PROMPTS).map((name) => ({ name, description: name })) }),
   "prompts/get": run(PROMPTS),
   "resources/list": () => ({ resources: Object.keys(RESOURCES).map((uri) => ({ uri, name: uri, description: uri })) }),
-  "resources/templates/list": () => ({ resourceTemplates: [{ uriTemplate: "test://template/{id}/data", name: "data" }] }),
+  "resources/templates/list": () => ({
+    resourceTemplates: [{ uriTemplate: "test://template/{id}/data", name: "data" }],
+  }),
   "resources/read"({ uri }) {
     const id = uri.match(/^test:\/\/template\/(.+)\/data$/)?.[1];
     const found = id ? { mimeType: "text/plain", text: `Data for ${id}` } : RESOURCES[uri];

@@ -29,7 +29,9 @@ const METHODS = {
 };
 
 const load = (name) =>
-  import(modern ? `@modelcontextprotocol/client${name === "stdio" ? "/stdio" : ""}` : `sdk-${version}/client/${name}.js`);
+  import(
+    modern ? `@modelcontextprotocol/client${name === "stdio" ? "/stdio" : ""}` : `sdk-${version}/client/${name}.js`
+  );
 
 // The first releases expect the application to supply this.
 if (transport === "sse") globalThis.EventSource ??= (await import("eventsource-2")).default;
@@ -56,7 +58,8 @@ for (const [method, schema] of offered.map((feature) => QUESTIONS[feature])) {
 const ACTIONS = {
   async connect() {
     const [file, name] = TRANSPORTS[transport];
-    const address = transport === "stdio" ? { command: target[0], args: target.slice(1), env: process.env } : new URL(target);
+    const address =
+      transport === "stdio" ? { command: target[0], args: target.slice(1), env: process.env } : new URL(target);
     const link = new (await load(file))[name](address);
     await client.connect(link);
     return {
