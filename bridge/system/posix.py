@@ -5,7 +5,7 @@ import os
 import signal
 import sys
 from collections.abc import Sequence
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import cast
 
@@ -22,6 +22,7 @@ class Keeper:
 
     def __init__(self) -> None:
         self._trees: dict[str, Tree] = {}
+        self._stderrs: dict[Tree, asyncio.ReadTransport] = {}
         self._reaper: _Reaper | None = None
         self._hiring: SharedAttempt[None] = SharedAttempt()
         self._asked: set[Tree] = set()
@@ -36,15 +37,23 @@ class Keeper:
         self._trees[tree.mark] = tree
         self._tell(f"{tree.mark} 0")
         env = env | {MARKS: f"{env.get(MARKS, '')} {tree.mark}".strip()}
-        try:
-            transport, _ = await asyncio.get_running_loop().subprocess_exec(
-                lambda: protocol, *command, env=env, cwd=cwd, start_new_session=True
-            )
-        except BaseException:
-            self.release(tree)
-            raise
-        tree.plant(transport.get_pid())
-        self._tell(f"{tree.mark} {tree.root}")
+        loop = asyncio.get_running_loop()
+        with ExitStack() as undo:
+            undo.callback(self.release, tree)
+            # uvloop would give it a socket for stderr, and on Linux `echo > /dev/stderr` fails on one.
+            ours, theirs = os.pipe()
+            stderr = undo.enter_context(open(ours, "rb", buffering=0))
+            try:
+                transport, _ = await loop.subprocess_exec(
+                    lambda: protocol, *command, stderr=theirs, env=env, cwd=cwd, start_new_session=True
+                )
+            finally:
+                os.close(theirs)
+            undo.callback(transport.close)
+            tree.plant(transport.get_pid())
+            self._tell(f"{tree.mark} {tree.root}")
+            self._stderrs[tree], _ = await loop.connect_read_pipe(lambda: _Stderr(protocol), stderr)
+            undo.pop_all()
         return transport, tree
 
     async def lives(self, tree: Tree) -> bool:
@@ -69,6 +78,8 @@ class Keeper:
     def release(self, tree: Tree) -> None:
         del self._trees[tree.mark]
         self._tell(tree.mark)
+        if stderr := self._stderrs.pop(tree, None):
+            stderr.close()
 
     async def close(self) -> None:
         reaper, self._reaper = self._reaper, None
@@ -97,6 +108,19 @@ class Keeper:
             return
         for tree in self._trees.values():
             self._tell(f"{tree.mark} {tree.root}")
+
+
+class _Stderr(asyncio.Protocol):
+    """Reports as the loop would for a pipe of its own making."""
+
+    def __init__(self, child: asyncio.SubprocessProtocol) -> None:
+        self._child = child
+
+    def data_received(self, data: bytes) -> None:
+        self._child.pipe_data_received(2, data)
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        self._child.pipe_connection_lost(2, exc)
 
 
 class _Reaper(asyncio.SubprocessProtocol):

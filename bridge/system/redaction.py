@@ -4,6 +4,8 @@ import os
 import re
 import traceback
 
+from bridge.protocol.errors import UpstreamFailure
+
 _PLAIN = (AssertionError, AttributeError, ImportError, ModuleNotFoundError, NameError, RuntimeError, TypeError)
 """The text of exactly these speaks of code. Any other's may quote data."""
 _MOST_ERRORS, _MOST_FRAMES = 8, 30
@@ -20,7 +22,9 @@ def summary(error: BaseException) -> str:
     if isinstance(error, OSError) and isinstance(error.errno, int):
         # The errors of TLS and of the resolver have numbers of their own.
         return f"{name}: {os.strerror(error.errno) if kind.__module__ == 'builtins' else f'error {error.errno}'}"
-    return f"{name}: {_without_urls(str(error))}" if kind in _PLAIN and error.args else name
+    if error.args and (kind in _PLAIN or isinstance(error, UpstreamFailure)):  # the latter is written for clients
+        return f"{name}: {_without_urls(str(error))}"
+    return name
 
 
 def trace(error: BaseException) -> list[str]:

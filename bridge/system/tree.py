@@ -16,6 +16,8 @@ assert sys.platform != "win32"
 MARKS = "MCP_COMPAT_BRIDGE_TREES"
 """The variable that lists the trees a process is in. There are several when one bridge starts another."""
 
+_OUT_OF_REACH = (ProcessLookupError, PermissionError)
+
 
 class Tree:
     __slots__ = ("groups", "mark", "root", "sessions")
@@ -30,7 +32,7 @@ class Tree:
 
     def send(self, signal: int) -> None:
         for group in self.groups:  # by group, so that a fork in progress gets it too
-            with suppress(ProcessLookupError, PermissionError):
+            with suppress(*_OUT_OF_REACH):
                 os.killpg(group, signal)
 
 
@@ -67,7 +69,7 @@ def _sessions() -> dict[int, list[int]]:
     for _ in range(2):  # the second pass finds the heir of a process that forked and left during the first
         for pid in set(psutil.pids()) - seen:
             seen.add(pid)
-            with suppress(OSError):
+            with suppress(*_OUT_OF_REACH):
                 members.setdefault(os.getsid(pid), []).append(pid)
     return members
 
@@ -77,10 +79,10 @@ def _origin(pid: int) -> tuple[int, list[str]]:
     import psutil
 
     parent_session, marks = 0, []
-    with suppress(psutil.Error, OSError):
+    with suppress(psutil.Error, FileNotFoundError, *_OUT_OF_REACH):
         process = psutil.Process(pid)
         if parent := process.ppid():
-            with suppress(OSError):
+            with suppress(*_OUT_OF_REACH):
                 parent_session = os.getsid(parent)
         marks = process.environ().get(MARKS, "").split()
     return parent_session, marks
@@ -100,6 +102,6 @@ def _lives(pid: int) -> bool:
 
 
 def _living_group(pid: int) -> int | None:
-    with suppress(OSError):
+    with suppress(*_OUT_OF_REACH):
         return os.getpgid(pid) if _lives(pid) else None
     return None

@@ -1,0 +1,67 @@
+import json
+import signal
+import sys
+
+import pytest
+
+pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="Unix signals and limits")
+
+WAITER = """
+    import asyncio, sys, time
+    from bridge.system import runtime
+
+    if "no uvloop" in sys.argv:
+        sys.modules["uvloop"] = None
+
+    async def main(stop):
+        print(type(asyncio.get_running_loop()).__module__.split(".")[0], flush=True)
+        await stop.wait()
+        print("stopping", flush=True)
+        if "stuck" in sys.argv:
+            time.sleep(60)
+        return 5
+
+    sys.exit(runtime.run(main))
+"""
+
+
+@pytest.mark.parametrize(
+    ("name", "option", "loop"),
+    [("SIGTERM", "", b"uvloop\n"), ("SIGINT", "", b"uvloop\n"), ("SIGHUP", "no uvloop", b"asyncio\n")],
+)
+def test_a_signal_asks_main_to_stop(program, name, option, loop):
+    process = program(WAITER, option, preexec_fn=lambda: signal.signal(signal.SIGHUP, signal.SIG_DFL))
+    assert process.stdout.readline() == loop
+    process.send_signal(signal.Signals[name])
+    assert (process.communicate(timeout=10), process.returncode) == ((b"stopping\n", b""), 5)
+
+
+def test_a_second_interrupt_ends_even_a_stuck_loop(program):
+    process = program(WAITER, "stuck")
+    for _ in range(2):
+        process.stdout.readline()
+        process.send_signal(signal.SIGINT)
+    assert process.wait(5) == -signal.SIGINT
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="counts glibc's page faults")
+def test_the_process_is_tuned_for_many_sockets_and_large_messages(program):
+    source = """
+        import gc, json, resource
+        from bridge.system import runtime
+
+        async def main(stop):
+            before = resource.getrusage(resource.RUSAGE_SELF).ru_minflt
+            for _ in range(100):
+                buffers = [b"x" * 2**20 for _ in range(4)]
+                del buffers
+            faults = resource.getrusage(resource.RUSAGE_SELF).ru_minflt - before
+            print(json.dumps([resource.getrlimit(resource.RLIMIT_NOFILE), gc.get_freeze_count(), faults]))
+
+        resource.setrlimit(resource.RLIMIT_NOFILE, (100, 1000))
+        runtime.run(main)
+    """
+    limits, frozen, faults = json.loads(program(source).communicate(timeout=10)[0])
+    assert limits == [1000, 1000]
+    assert frozen > 1000
+    assert faults < 5000  # the pages of one round are 1024
