@@ -9,7 +9,7 @@ from bridge import NAME
 from bridge.protocol.convert import shapes
 from bridge.protocol.convert.edits import is_object, members, rewrite, without
 from bridge.protocol.convert.schemas import WRAPPER_KEY
-from bridge.protocol.raw import Fields, as_string, canonical, encode, fields, raw
+from bridge.protocol.raw import Fields, as_object, as_string, canonical, encode, fields, raw
 from bridge.protocol.revisions import Feature, Revision
 
 STRUCTURED = "structuredContent"
@@ -66,9 +66,17 @@ def convert_tool_result(result: Fields, revision: Revision, wrapped: bool) -> Fi
 
 
 def _holds(blocks: list[Fields | Raw], value: Raw) -> bool:
-    """Whether a text block already says the value, however it is spaced or ordered."""
-    written = str(value, "utf-8")
     texts = [text for text in map(text_of, blocks) if text is not None]
+    if _among(texts, value):
+        return True
+    # SDKs that wrap a value write only the value as text. Repeating it would double every such result.
+    wrapper = as_object(value) or {}
+    return wrapper.keys() == {WRAPPER_KEY} and _among(texts, wrapper[WRAPPER_KEY])
+
+
+def _among(texts: list[str], value: Raw) -> bool:
+    """Whether a text says the value, however it is spaced or ordered."""
+    written = str(value, "utf-8")
     if written in texts or as_string(value) in texts:
         return True
     alike = [text for text in texts if text.lstrip().startswith(written[0])]

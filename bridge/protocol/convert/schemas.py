@@ -50,6 +50,9 @@ def convert_output_schema(schema: Raw, revision: Revision, lost: Lost) -> Raw | 
     if _describes_object(root) or revision.has(Feature.ANY_OUTPUT):
         return _with_plain_root(schema if is_object(schema) else raw(root), root, revision, lost)
     root = shapes.SCHEMA_ROOT.tidy(root)
+    if "$id" in root and "$ref" in root and "allOf" not in root:
+        # Draft 7 ignores an `$id` beside a `$ref`, which starts to matter once the schema is not the root.
+        root = without(root, "$ref") | fields(allOf=[{"$ref": root["$ref"]}])
     dialect = {"$schema": root["$schema"]} if "$schema" in root else {}
     nested = rebased(raw(without(root, "$schema")), f"/properties/{WRAPPER_KEY}")
     return raw(dialect | fields(type="object", properties={WRAPPER_KEY: nested}, required=[WRAPPER_KEY]))
