@@ -70,14 +70,21 @@ class Event(NamedTuple):
 class EventReader:
     """Gives the events that hold data, and keeps what a reconnection needs."""
 
-    __slots__ = ("_after_cr", "_data", "_id", "_lines", "_name", "last_id", "retry_ms")
+    __slots__ = ("_after_cr", "_data", "_id", "_limit", "_lines", "_name", "last_id", "retry_ms")
 
     def __init__(self, limit: int) -> None:
         self._lines, self._data = LineReader(limit + EDGE), _Pieces(limit)
-        self._name, self._after_cr = b"", False
+        self._limit, self._name, self._after_cr = limit, b"", False
         self._id: bytes | None = None
         self.last_id: bytes | None = None
         self.retry_ms: int | None = None
+
+    def resumed(self) -> "EventReader":
+        """A reader for the next connection of this stream. Half an event is forgotten, as it will come again."""
+        reader = EventReader(self._limit)
+        reader.last_id = reader._id = self.last_id
+        reader.retry_ms = self.retry_ms
+        return reader
 
     def feed(self, chunk: bytes) -> list[Event]:
         if chunk and (self._after_cr or b"\r" in chunk):

@@ -8,6 +8,7 @@ from pydantic import BaseModel, ValidationError
 
 from bridge import NAME, __version__
 from bridge.protocol import names
+from bridge.protocol.convert.capabilities import declares
 from bridge.protocol.errors import INVALID_PARAMS, RpcError, UpstreamFailure
 from bridge.protocol.raw import NULL, Fields, Json, as_object, fields, load, raw
 from bridge.protocol.revisions import LEGACY, MODERN, NEWEST_LEGACY, OLDEST, Revision
@@ -117,7 +118,9 @@ class Greeting:
 
     def offers(self, capability: str, flag: str | None = None) -> bool:
         offered = self.capabilities.get(capability)
-        return isinstance(offered, dict) and (flag is None or offered.get(flag) is True)
+        if flag is None:
+            return declares(self.capabilities, capability)
+        return isinstance(offered, dict) and offered.get(flag) is True
 
 
 def _copied(rest: Fields) -> Fields:

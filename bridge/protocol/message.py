@@ -22,10 +22,11 @@ class Message(msgspec.Struct, gc=False):
     error: Fields | None = None
 
     def request(self) -> Request:
-        params = self.params or {}
-        given = params.pop("_meta", None)
-        meta = as_object(given)
-        if meta is None and given is not None and given != NULL:
+        if not self.params or "_meta" not in self.params:
+            return Request(self.method or "", self.params or {}, {})
+        params = self.params.copy()
+        meta = as_object(given := params.pop("_meta"))
+        if meta is None and given != NULL:
             raise RpcError(INVALID_PARAMS, "params._meta must be an object", status=400)
         return Request(self.method or "", params, meta or {})
 
@@ -158,6 +159,13 @@ def salvage(head: bytes, tail: bytes) -> tuple[Id | None, bool]:
     except msgspec.DecodeError:
         id = None
     return id, _RESPONSE.match(head) is not None
+
+
+def own_id(echoed: object) -> int:
+    """The positive integer id that a peer gave back, perhaps as a string. Zero if it is none."""
+    if type(echoed) is str and echoed.isdecimal() and len(echoed) < 20:
+        return int(echoed)
+    return echoed if type(echoed) is int else 0
 
 
 def with_meta(params: Fields, meta: Fields) -> Fields:

@@ -67,3 +67,8 @@ def load(value: Raw | bytes | None) -> Any:
 def canonical(value: object) -> bytes:
     """The same bytes whatever the key order, spacing and escapes."""
     return _sorted(load(encode(value)))
+
+
+def weight(held: Fields) -> int:
+    """Roughly the bytes that keeping this costs."""
+    return 512 + sum(len(value) + 128 for value in held.values())

@@ -1,0 +1,163 @@
+"""The HTTP headers that mirror a modern request's body."""
+
+import base64
+import re
+from collections.abc import Iterator, Mapping
+from decimal import Decimal
+from typing import Any, NamedTuple
+
+from msgspec import Raw
+
+from bridge.protocol import names
+from bridge.protocol.errors import HEADER_MISMATCH, RpcError
+from bridge.protocol.interfaces import Request
+from bridge.protocol.raw import NULL, Fields, as_number, as_object, as_string, load, raw
+
+SESSION = "Mcp-Session-Id"
+VERSION = "MCP-Protocol-Version"
+METHOD = "Mcp-Method"
+NAME = "Mcp-Name"
+PARAM_PREFIX = "mcp-param-"
+LAST_EVENT = "Last-Event-ID"
+JSON = "application/json"
+EVENT_STREAM = "text/event-stream"
+
+NAME_FIELD = {
+    names.CALL_TOOL: "name",
+    names.GET_PROMPT: "name",
+    names.READ_RESOURCE: "uri",
+    "tasks/get": "taskId",
+    "tasks/update": "taskId",
+    "tasks/cancel": "taskId",
+}
+
+_OPEN, _CLOSE = "=?base64?", "?="
+_ANNOTATION = "x-mcp-header"
+_TOKEN = re.compile(r"[!#$%&'*+.^_`|~0-9A-Za-z-]+")
+_DECIMAL = re.compile(r"-?[0-9]+(\.[0-9]+)?")
+_MIRRORABLE = ("string", "integer", "boolean")
+_DATA_KEYWORDS = frozenset({"const", "default", "enum", "examples"})
+_NAMED_SCHEMAS = frozenset({"properties", "patternProperties", "dependentSchemas", "$defs", "definitions"})
+
+
+def is_plain(text: str) -> bool:
+    return text.isascii() and text.isprintable() and text == text.strip()
+
+
+def encode_value(text: str) -> str:
+    if is_plain(text) and not (text.startswith(_OPEN) and text.endswith(_CLOSE)):
+        return text
+    return _OPEN + base64.b64encode(text.encode()).decode() + _CLOSE
+
+
+def decode_value(header: str | None) -> str | None:
+    """None for a header that is absent or malformed."""
+    if header is None or not (header.isascii() and header.replace("\t", " ").isprintable()):
+        return None
+    header = header.strip(" \t")
+    if not (header.startswith(_OPEN) and header[len(_OPEN) :].endswith(_CLOSE)):
+        return header
+    try:
+        return base64.b64decode(header[len(_OPEN) : -len(_CLOSE)], validate=True).decode()
+    except ValueError:
+        return None
+
+
+def mirrored(sent: Mapping[str, str]) -> dict[str, str]:
+    """The `Mcp-Param-*` headers of a request. The values of a repeated one are joined, as HTTP has it."""
+    found: dict[str, str] = {}
+    for name, value in sent.items():
+        if (key := name.lower()).startswith(PARAM_PREFIX):
+            if not value.isascii():
+                raise RpcError(HEADER_MISMATCH, "An Mcp-Param header holds characters that need Base64")
+            found[key] = f"{found[key]}, {value}" if key in found else value
+    return found
+
+
+class Mirror(NamedTuple):
+    """An argument that travels in a header too."""
+
+    header: str
+    path: tuple[str, ...]
+
+
+def read_mirrors(input_schema: Raw | None) -> tuple[Mirror, ...]:
+    """Raises `ValueError`, with the reason, for a schema whose annotations are invalid."""
+    if input_schema is None or _ANNOTATION.encode() not in bytes(input_schema):
+        return ()
+    mirrors: dict[str, Mirror] = {}
+    for schema, path in _annotated(load(input_schema), ()):
+        name, kind = schema[_ANNOTATION], schema.get("type")
+        kinds = [each for each in kind if each != "null"] if isinstance(kind, list) else [kind]
+        if not path:
+            raise ValueError("an annotation is not on a plain path of properties")
+        if not (isinstance(name, str) and _TOKEN.fullmatch(name)):
+            raise ValueError("an annotation is not a valid header name")
+        if not kinds or any(each not in _MIRRORABLE for each in kinds):
+            raise ValueError("an annotated property is not a string, an integer or a boolean")
+        if name.lower() in mirrors:
+            raise ValueError("two annotations name one header")
+        mirrors[name.lower()] = Mirror(f"Mcp-Param-{name}", path)
+    return tuple(mirrors.values())
+
+
+def _annotated(schema: Any, path: tuple[str, ...] | None) -> Iterator[tuple[dict[str, Any], tuple[str, ...] | None]]:
+    """The path is None once it has passed through anything but `properties`."""
+    if isinstance(schema, list):
+        for member in schema:
+            yield from _annotated(member, None)
+    elif isinstance(schema, dict):
+        if _ANNOTATION in schema:
+            yield schema, path
+        for keyword, value in schema.items():
+            if keyword in _NAMED_SCHEMAS and isinstance(value, dict):
+                plain = keyword == "properties"
+                for name, member in value.items():
+                    yield from _annotated(member, (*path, name) if plain and path is not None else None)
+            elif keyword not in _DATA_KEYWORDS:
+                yield from _annotated(value, None)
+
+
+def _argument(holder: Fields, path: tuple[str, ...]) -> Raw | None:
+    """Writes back each level that it opens: of a repeated key, the server then sees only the value read here."""
+    value = holder.get(path[0])
+    if len(path) == 1:
+        return None if value == NULL else value
+    if (inner := as_object(value)) is None:
+        return None
+    found = _argument(inner, path[1:])
+    holder[path[0]] = raw(inner)
+    return found
+
+
+def _as_text(value: Raw | None) -> str | None:
+    if value is None or (text := as_string(value)) is not None:
+        return None if value is None else text
+    if (number := as_number(value)) is not None and number.is_integer() and abs(number) < 2**53:
+        return str(int(number))
+    return None if memoryview(value)[0] in b"[{" else bytes(value).decode()
+
+
+def mirror(request: Request, mirrors: tuple[Mirror, ...]) -> Request:
+    """The request, with the headers that its arguments call for."""
+    params = dict(request.params)
+    texts = {each.header.lower(): _as_text(_argument(params, ("arguments", *each.path))) for each in mirrors}
+    headers = {header: encode_value(text) for header, text in texts.items() if text is not None}
+    return Request(request.method, params, request.meta, headers)
+
+
+def unequal_header(sent: Mapping[str, str], expected: Mapping[str, str], mirrors: tuple[Mirror, ...]) -> str | None:
+    """The first header that a client got wrong, where `expected` comes from `mirror`."""
+    for each in mirrors:
+        key = each.header.lower()
+        if key not in sent and key not in expected:
+            continue
+        got, wanted = decode_value(sent.get(key)), decode_value(expected.get(key))
+        if got is None or wanted is None or not (got == wanted or _same_number(got, wanted)):
+            return each.header
+    return None
+
+
+def _same_number(header: str, argument: str) -> bool:
+    """`42.0` stands for the integer 42."""
+    return "." in header and all(map(_DECIMAL.fullmatch, (header, argument))) and Decimal(header) == Decimal(argument)

@@ -1,0 +1,105 @@
+"""What a modern server demands of a request, and what it owes in a result."""
+
+from collections.abc import Mapping
+
+from msgspec import Raw
+
+from bridge.protocol import headers, names
+from bridge.protocol.errors import HEADER_MISMATCH, INVALID_PARAMS, METHOD_NOT_FOUND, UNSUPPORTED_VERSION, RpcError
+from bridge.protocol.interfaces import Request
+from bridge.protocol.raw import Fields, as_object, as_string, raw
+from bridge.protocol.revisions import LEGACY, MODERN
+
+COMPLETE = raw("complete")
+INPUT_REQUIRED = raw("input_required")
+PRIVATE = raw("private")
+SUPPORTED = raw([MODERN.name])
+_VERSION = raw(MODERN.name)
+
+
+def claims_modern(request: Request) -> bool:
+    """Whether it means to stand alone, outside any session. It may still be invalid."""
+    version = request.meta.get(names.VERSION_KEY)
+    return version is not None and (version == _VERSION or as_string(version) not in LEGACY)
+
+
+def validate(request: Request, http: Mapping[str, str] | None = None) -> None:
+    meta = request.meta
+    if names.VERSION_KEY not in meta or names.CAPABILITIES_KEY not in meta:
+        absent = " and ".join(key for key in (names.VERSION_KEY, names.CAPABILITIES_KEY) if key not in meta)
+        raise _invalid(f"params._meta lacks {absent}")
+    version = MODERN.name if meta[names.VERSION_KEY] == _VERSION else as_string(meta[names.VERSION_KEY])
+    if version is None:
+        raise _invalid(f"{names.VERSION_KEY} must be a string")
+    if http is not None:
+        _compare_headers(request, version, http)
+    if version != MODERN.name:
+        data = {"supported": SUPPORTED, "requested": version}
+        raise RpcError(UNSUPPORTED_VERSION, "Unsupported protocol version. Older ones begin with initialize", data)
+    if memoryview(meta[names.CAPABILITIES_KEY])[0] != ord("{"):
+        raise _invalid(f"{names.CAPABILITIES_KEY} must be an object")
+    if names.LEVEL_KEY in meta and as_string(meta[names.LEVEL_KEY]) not in names.SEVERITY:
+        raise _invalid(f"{names.LEVEL_KEY} must be one of {', '.join(names.SEVERITY)}")
+    if request.method in names.SESSION_ONLY:
+        raise RpcError(METHOD_NOT_FOUND, f"{request.method} does not exist in {MODERN.name}")
+
+
+def _invalid(why: str) -> RpcError:
+    return RpcError(INVALID_PARAMS, why, status=400)
+
+
+def _compare_headers(request: Request, version: str, http: Mapping[str, str]) -> None:
+    if http.get(headers.VERSION, "").strip() != version:
+        raise mismatch(headers.VERSION)
+    if http.get(headers.METHOD, "").strip() != request.method:
+        raise mismatch(headers.METHOD)
+    field = headers.NAME_FIELD.get(request.method)
+    if field and headers.decode_value(http.get(headers.NAME)) != as_string(request.params.get(field)):
+        raise mismatch(headers.NAME)
+
+
+def mismatch(header: str) -> RpcError:
+    return RpcError(HEADER_MISMATCH, f"The {header} header is missing, malformed or unequal to the body")
+
+
+def result_type(result: Fields) -> str | None:
+    kind = result.get("resultType")
+    return "complete" if kind is None or kind == COMPLETE else as_string(kind)
+
+
+def dress(method: str, result: Fields, server: Raw, ttl_ms: int = 0) -> Fields:
+    """Add what a legacy server's result lacks. Its own fields of these names mean nothing, so they give way."""
+    result["resultType"] = COMPLETE
+    if method in names.CACHEABLE:
+        result["ttlMs"], result["cacheScope"] = raw(0 if method == names.READ_RESOURCE else ttl_ms), PRIVATE
+    result["_meta"] = raw({**(as_object(result.get("_meta")) or {}), names.SERVER_KEY: server})
+    return result
+
+
+def undress(method: str, result: Fields) -> Fields:
+    """Remove what strict legacy clients refuse."""
+    result.pop("resultType", None)
+    if method in names.CACHEABLE:
+        result.pop("ttlMs", None)
+        result.pop("cacheScope", None)
+    return without_meta_key(result, names.SERVER_KEY)
+
+
+def without_meta_key(holder: Fields, key: str) -> Fields:
+    if meta := as_object(holder.pop("_meta", None)):
+        meta.pop(key, None)
+        if meta:
+            holder["_meta"] = raw(meta)
+    return holder
+
+
+def legacy_request(request: Request) -> Request:
+    """Without the keys by which a modern request describes its client."""
+    meta = {key: value for key, value in request.meta.items() if key not in names.REQUEST_KEYS}
+    return Request(request.method, request.params, meta)
+
+
+def own_request(method: str, beside: Request, params: Fields | None = None) -> Request:
+    """A request that the bridge makes in the name of another request's client."""
+    keys = (names.VERSION_KEY, names.CAPABILITIES_KEY, names.CLIENT_KEY)
+    return Request(method, params or {}, {key: beside.meta[key] for key in keys if key in beside.meta})

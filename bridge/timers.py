@@ -1,0 +1,58 @@
+"""Deadlines that cost a call next to nothing, where a timer for each call would show in the profile."""
+
+import asyncio
+import time
+from collections.abc import Callable
+from typing import Generic, Protocol, TypeVar
+
+
+class IdleTimer:
+    """Calls `expire` once its owner has been neither touched nor busy for a while."""
+
+    __slots__ = ("_busy", "_expire", "_handle", "_seconds", "_touched")
+
+    def __init__(self, seconds: float, busy: Callable[[], bool], expire: Callable[[], None]) -> None:
+        self._seconds, self._busy, self._expire, self._touched = seconds, busy, expire, time.monotonic()
+        self.restart()
+
+    def restart(self) -> None:
+        self._handle = asyncio.get_running_loop().call_later(self._seconds, self._check)
+
+    def touch(self) -> None:
+        self._touched = time.monotonic()
+
+    def _check(self) -> None:
+        left = self._seconds if self._busy() else self._touched + self._seconds - time.monotonic()
+        if left > 0:
+            self._handle = asyncio.get_running_loop().call_later(left, self._check)
+        else:
+            self._expire()
+
+    def cancel(self) -> None:
+        self._handle.cancel()
+
+
+class Ticking(Protocol):
+    def tick(self) -> None: ...
+
+
+_Member = TypeVar("_Member", bound=Ticking)
+
+
+class Ticker(Generic[_Member]):
+    """One timer for all of its members, which runs only while there are any."""
+
+    def __init__(self, seconds: float) -> None:
+        self._seconds = seconds
+        self.members: set[_Member] = set()
+        self._handle: asyncio.TimerHandle | None = None
+
+    def add(self, member: _Member) -> None:
+        self.members.add(member)
+        if self._handle is None:
+            self._handle = asyncio.get_running_loop().call_later(self._seconds, self._tick)
+
+    def _tick(self) -> None:
+        self._handle = asyncio.get_running_loop().call_later(self._seconds, self._tick) if self.members else None
+        for member in list(self.members):
+            member.tick()
