@@ -1,0 +1,99 @@
+"""A server that is a child process, with one message to a line."""
+
+import time
+
+from bridge.log import log
+from bridge.protocol import names
+from bridge.protocol.errors import SessionLost
+from bridge.protocol.framing import LineReader, TooLong, write_line
+from bridge.protocol.interfaces import Audience, Caller
+from bridge.protocol.raw import Fields
+from bridge.protocol.revisions import MODERN
+from bridge.state.quota import Quota
+from bridge.system.process import Process, Processes
+from bridge.upstream.link import Link, Links, Pending
+
+_NOISE_LINES = 20
+_ECHO_SECONDS = 5
+"""How long a cancelled call may still be the source of a log message."""
+
+
+class ChildLink(Link):
+    def __init__(self, links: Links, audience: Audience, children: Quota, holder: str) -> None:
+        children.take(holder)
+        super().__init__(links, audience)
+        self._children, self._holder = children, holder
+        self._process: Process | None = None
+        self._lines = LineReader(links.settings.max_message_bytes)
+        self._noise = 0
+        self._abandoned: tuple[object, float] = (None, 0.0)
+
+    async def start(self, processes: Processes) -> None:
+        self._process = await processes.start(self._settings.command, on_output=self._on_output, on_exit=self._on_exit)
+        if self.ended is not None:
+            await self._process.stop()
+
+    async def _send_request(self, data: bytes, pending: Pending) -> None:
+        await self._send(data)
+
+    async def _send(self, data: bytes, caller: Caller | None = None) -> None:
+        while self._process and self._process.busy and self.ended is None:
+            await self._process.drained()
+        if self.ended is not None or self._process is None:
+            raise SessionLost(self.ended or "The server has not started")
+        self._process.write(write_line(data))
+
+    async def _release(self) -> None:
+        try:
+            if self._process:
+                await self._process.stop()
+        finally:
+            self._children.give_back(self._holder)
+
+    def _on_exit(self, how: str) -> None:
+        self._on_output(b"\n")  # its last line may lack an end
+        if self.ended is None:
+            log.warning("the server process ended", how=how, open_calls=len(self._calls))
+        self._end(f"The server process {how}")
+
+    def _on_output(self, chunk: bytes) -> None:
+        for line in self._lines.feed(chunk):
+            if isinstance(line, TooLong):
+                self._receive(line)
+            elif line and not line.isspace() and not self._receive(line):
+                self._on_noise(line)
+
+    def _on_noise(self, line: bytes) -> None:
+        # A banner with no line end of its own runs into the next message.
+        if (start := line.find(b'{"')) > 0 and b'"jsonrpc"' in line and self._receive(line[start:]):
+            line = line[:start]
+        self._noise += 1
+        entry = log.info if self._noise <= _NOISE_LINES else log.debug
+        entry("skipped output that is not JSON-RPC", line=line[:200].decode(errors="replace"))
+
+    def _abandon(self, pending: Pending) -> None:
+        super()._abandon(pending)
+        if self.revision is MODERN and names.LEVEL_KEY in pending.request.meta:
+            (earlier, until), speaker, now = self._abandoned, _speaker(pending), time.monotonic()
+            self._abandoned = (speaker if until < now or earlier == speaker else None, now + _ECHO_SECONDS)
+
+    def _on_stray(self, method: str, params: Fields) -> None:
+        """A modern child serves everybody, so what names no request is passed on only if its owner is certain."""
+        if self.revision is not MODERN:
+            return super()._on_stray(method, params)
+        owner: Pending | None = None
+        for pending in self._calls.values():
+            if pending.request.method == names.LISTEN or pending.reply.done():
+                continue
+            if method != names.LOG or names.LEVEL_KEY in pending.request.meta:
+                if owner and _speaker(pending) != _speaker(owner):
+                    return None
+                owner = owner or pending
+        abandoned, until = self._abandoned
+        if owner and (until < time.monotonic() or abandoned == _speaker(owner)):
+            owner.sink.notify(method, params)
+        return None
+
+
+def _speaker(pending: Pending) -> object:
+    return (pending.caller.id or pending.id, pending.request.meta.get(names.CLIENT_KEY))

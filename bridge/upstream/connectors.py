@@ -1,0 +1,167 @@
+"""How a link to a server comes about, for a command and for a URL."""
+
+import asyncio
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from typing import TypeVar
+
+from bridge.config import ServerSettings
+from bridge.jobs import Backoff
+from bridge.protocol import names
+from bridge.protocol.errors import Interrupted, Rejected, RpcError, SessionLost, Unreachable
+from bridge.protocol.handshake import Hello
+from bridge.protocol.interfaces import DEAF, Audience, Caller, Request
+from bridge.protocol.raw import Fields
+from bridge.state.catalog import Catalog
+from bridge.state.quota import Quota
+from bridge.system.process import Processes
+from bridge.upstream.child import ChildLink
+from bridge.upstream.endpoint import Endpoint
+from bridge.upstream.link import Link, Links
+from bridge.upstream.probe import probe, race
+from bridge.upstream.session import LegacySession, initialize
+from bridge.upstream.sse import SseLink
+from bridge.upstream.stateless import StatelessLink
+from bridge.upstream.streamable import StreamableLink
+
+_AnyLink = TypeVar("_AnyLink", bound=Link)
+
+
+@contextmanager
+def _closed_on_failure(link: _AnyLink) -> Iterator[_AnyLink]:
+    try:
+        yield link
+    except BaseException:
+        link.close()
+        raise
+
+
+class Connector(ABC):
+    def __init__(self, settings: ServerSettings) -> None:
+        self._settings, self._links = settings, Links(settings)
+
+    @abstractmethod
+    async def modern(self, caller: Caller) -> Link:
+        """A link to a server that is known to be modern."""
+
+    @abstractmethod
+    async def legacy(self, hello: Hello, caller: Caller, audience: Audience) -> LegacySession:
+        """A session with a server that is thought to be legacy."""
+
+    @abstractmethod
+    async def either(self, hello: Hello, meta: Fields, caller: Caller, audience: Audience) -> Link | LegacySession:
+        """Whichever of the two the server turns out to give. `meta` describes the client to a modern one."""
+
+    @abstractmethod
+    def accepted(self, caller: Caller) -> bool:
+        """Whether the server took this credential in the last minute."""
+
+    async def close(self) -> None:
+        await self._links.close()
+
+
+class ChildConnector(Connector):
+    _PATIENCE = 0.25
+
+    def __init__(self, settings: ServerSettings, processes: Processes) -> None:
+        super().__init__(settings)
+        self._processes, self._children = processes, Quota("child processes", settings, "max_children")
+        self._failed_starts, self._backoff = 0, Backoff(longest=2)
+
+    async def _start(self, caller: Caller, audience: Audience) -> ChildLink:
+        with _closed_on_failure(ChildLink(self._links, audience, self._children, caller.id)) as link:
+            await link.start(self._processes)
+        return link
+
+    async def modern(self, caller: Caller) -> Link:
+        return await self._start(caller, DEAF)
+
+    async def legacy(self, hello: Hello, caller: Caller, audience: Audience) -> LegacySession:
+        if self._failed_starts > 1:
+            await self._backoff.pause()
+        with _closed_on_failure(await self._start(caller, audience)) as link:
+            try:
+                session = await initialize(link, hello, caller, self._settings.extension)
+            except (Interrupted, SessionLost):
+                self._failed_starts += 1
+                raise Unreachable(f"{link.ended or 'The server process failed'} before its handshake") from None
+        self._failed_starts = 0
+        return session
+
+    async def either(self, hello: Hello, meta: Fields, caller: Caller, audience: Audience) -> Link | LegacySession:
+        with _closed_on_failure(await self._start(caller, audience)) as link:
+            nudging = asyncio.create_task(_nudge(link, caller))
+            try:
+                modern, session = await race(
+                    probe(link, meta, caller),
+                    lambda: initialize(link, hello, caller, self._settings.extension),
+                    self._PATIENCE,
+                )
+            except (Interrupted, SessionLost):  # old servers die of the probe
+                link.close()
+                return await self.legacy(hello, caller, audience)
+            finally:
+                nudging.cancel()
+        if session is None:
+            link.audience = DEAF
+            return link
+        if not modern:
+            return session
+        link.close()  # the handshake has turned this process into a legacy server
+        return await self.modern(caller)
+
+    def accepted(self, caller: Caller) -> bool:
+        return True
+
+
+async def _nudge(link: Link, caller: Caller) -> None:
+    """An old Python server that the probe has killed cannot exit until its reader gets one more line."""
+    await asyncio.sleep(1)
+    while True:
+        with suppress(TimeoutError):
+            async with asyncio.timeout(1):
+                with suppress(RpcError):  # any answer shows that it lives
+                    await link.call(Request(names.PING), caller, DEAF)
+                return
+
+
+class HttpConnector(Connector):
+    _PATIENCE = 2.0
+
+    def __init__(self, settings: ServerSettings, catalog: Catalog) -> None:
+        super().__init__(settings)
+        self.endpoint = Endpoint(settings)
+        self._stateless = StatelessLink(self._links, self.endpoint, catalog)
+
+    async def modern(self, caller: Caller) -> Link:
+        return self._stateless
+
+    async def legacy(self, hello: Hello, caller: Caller, audience: Audience) -> LegacySession:
+        try:
+            with _closed_on_failure(StreamableLink(self._links, self.endpoint, audience, caller)) as link:
+                return await initialize(link, hello, caller, self._settings.extension)
+        except Rejected as refusal:
+            with _closed_on_failure(SseLink(self._links, self.endpoint, audience, caller)) as old:
+                try:
+                    await old.start()
+                except (Rejected, Interrupted):
+                    refusal.message += f", so {self.endpoint.name} has no MCP endpoint at that path. Check the URL"
+                    raise refusal from None
+                return await initialize(old, hello, caller, self._settings.extension)
+
+    async def either(self, hello: Hello, meta: Fields, caller: Caller, audience: Audience) -> Link | LegacySession:
+        probing = probe(self._stateless, meta, caller)
+        modern, session = await race(probing, lambda: self.legacy(hello, caller, audience), self._PATIENCE)
+        if session and not modern:
+            return session
+        if session:
+            session.close()
+        return self._stateless
+
+    def accepted(self, caller: Caller) -> bool:
+        return self.endpoint.accepted(caller)
+
+    async def close(self) -> None:
+        await super().close()
+        await self.endpoint.close()

@@ -1,0 +1,146 @@
+"""A server's address and the pooled connections to it. aiohttp's errors stop here."""
+
+import os
+import ssl
+
+import aiohttp
+from aiohttp import ClientResponse, CookieJar, hdrs
+from cachetools import TTLCache
+from yarl import URL
+
+from bridge import NAME, __version__
+from bridge.config import MIB, ServerSettings
+from bridge.protocol.errors import AUTH_STATUSES, Interrupted, Refused, Unreachable
+from bridge.protocol.interfaces import Caller
+
+TRANSPORT_ERRORS = (aiohttp.ClientError, aiohttp.http.HttpProcessingError, OSError)
+
+_ACCEPTED_SECONDS = 60
+# Node and uvicorn close an idle connection after 5 s. A call that meets that close has an unknown outcome.
+_IDLE_SECONDS = 4
+_REDIRECTS = 5
+_RELAYED = (hdrs.WWW_AUTHENTICATE, hdrs.RETRY_AFTER)
+
+
+class Cookies:
+    """What a server set for one session or caller. The jar is made on first need, as most servers set nothing."""
+
+    __slots__ = ("jar",)
+
+    def __init__(self) -> None:
+        self.jar: CookieJar | None = None
+
+    def keep(self, response: ClientResponse) -> None:
+        if self.jar is None:
+            self.jar = CookieJar(unsafe=True, quote_cookie=False)
+        self.jar.update_cookies_from_headers(response.headers.getall(hdrs.SET_COOKIE), response.url)
+
+
+class Endpoint:
+    def __init__(self, settings: ServerSettings) -> None:
+        given = URL(settings.url or "")
+        self.url = given.with_user(None).with_fragment(None)
+        self.name = str(self.url.origin())
+        """Safe to show, where a path or a query may hold a secret."""
+        self._headers: dict[str, str] = {hdrs.USER_AGENT: f"{NAME}/{__version__}"}
+        if given.user or given.password:
+            self._headers[hdrs.AUTHORIZATION] = aiohttp.encode_basic_auth(given.user or "", given.password or "")
+        self._accepted: TTLCache[str, bool] = TTLCache(settings.max_sessions, _ACCEPTED_SECONDS)
+        self._client = aiohttp.ClientSession(
+            # Open streams hold connections, so a pool limit would make calls wait for ever.
+            connector=aiohttp.TCPConnector(limit=0, keepalive_timeout=_IDLE_SECONDS),
+            cookie_jar=aiohttp.DummyCookieJar(),
+            timeout=aiohttp.ClientTimeout(total=None, sock_connect=settings.connect_timeout),
+            read_bufsize=MIB,
+        )
+
+    def accepted(self, caller: Caller) -> bool:
+        return caller.credential in self._accepted
+
+    async def request(
+        self,
+        method: str,
+        headers: dict[str, str],
+        body: bytes | None,
+        caller: Caller,
+        cookies: Cookies,
+        url: URL | None = None,
+    ) -> ClientResponse:
+        """Any response but a redirect or a refusal of the caller. It takes over `headers`."""
+        headers.update(self._headers)
+        headers.update(caller.headers)
+        target = url or self.url
+        for _ in range(_REDIRECTS):
+            if cookies.jar is not None and (kept := cookies.jar.filter_cookies(target)):
+                headers[hdrs.COOKIE] = "; ".join(f"{name}={morsel.coded_value}" for name, morsel in kept.items())
+            try:
+                response = await self._client.request(method, target, data=body, headers=headers, allow_redirects=False)
+            except (aiohttp.ClientConnectorError, aiohttp.ConnectionTimeoutError) as error:
+                raise Unreachable(f"Cannot connect to {self.name}: {cause_of(error)}") from None
+            except TRANSPORT_ERRORS as error:
+                raise Interrupted(f"The connection to {self.name} broke: {cause_of(error)}") from None
+            if hdrs.SET_COOKIE in response.headers:
+                cookies.keep(response)
+            if response.status < 300:
+                self._accepted[caller.credential] = True
+            elif response.status < 400:
+                response.release()
+                moved = self._redirected(target, response)
+                if target is self.url and (response.status == 308 or moved.path.rstrip("/") == target.path.rstrip("/")):
+                    self.url = moved
+                target = moved
+                continue
+            elif response.status in (*AUTH_STATUSES, 429):
+                response.release()
+                self._accepted.pop(caller.credential, None)
+                message = f"The server refused the request: {status_of(response)}"
+                raise Refused(message, status=response.status, headers=relayed_headers(response))
+            return response
+        raise Unreachable(f"{self.name} redirects in a loop")
+
+    def _redirected(self, source: URL, response: ClientResponse) -> URL:
+        try:
+            moved = source.join(URL(response.headers.get(hdrs.LOCATION, ""))).with_user(None)
+            origin = moved.origin()
+        except ValueError:
+            raise Unreachable(f"{self.name} redirects to an invalid address") from None
+        if moved.host == source.host and moved.is_default_port() and source.is_default_port():
+            # A server behind a TLS proxy believes itself to be on plain HTTP.
+            moved = moved.with_scheme("https") if "https" in (source.scheme, moved.scheme) else moved
+        elif origin != source.origin():
+            raise Unreachable(f"{self.name} redirects to {origin}. If you trust that, give the bridge its address")
+        if response.status not in (307, 308) and response.method != hdrs.METH_GET:
+            raise Unreachable(f"{self.name} answered {status_of(response)}. Give the bridge the final address")
+        return moved
+
+    def broke(self, error: BaseException) -> Interrupted:
+        return Interrupted(f"The response from {self.name} broke off: {cause_of(error)}")
+
+    async def close(self) -> None:
+        await self._client.close()
+
+
+def status_of(response: ClientResponse) -> str:
+    return f"HTTP {response.status} {response.reason or ''}".rstrip()[:60]
+
+
+def relayed_headers(response: ClientResponse) -> list[tuple[str, str]]:
+    return [(name, value) for name in _RELAYED for value in response.headers.getall(name, ())]
+
+
+def cause_of(error: BaseException) -> str:
+    """Never the error's own text, which can quote the address."""
+    inner = getattr(error, "certificate_error", None) or getattr(error, "os_error", error)
+    if isinstance(inner, ssl.SSLCertVerificationError):
+        return f"its certificate is not trusted ({inner.verify_message}). SSL_CERT_FILE can name your CA"
+    if isinstance(inner, ssl.SSLError):
+        return f"TLS failed ({inner.reason})"
+    if isinstance(error, aiohttp.ClientConnectorDNSError):
+        return "its name does not resolve"
+    if isinstance(inner, TimeoutError):
+        return "no answer in time (--connect-timeout)"
+    if isinstance(inner, OSError) and inner.errno:
+        return os.strerror(inner.errno)
+    if isinstance(inner, aiohttp.ClientResponseError):
+        return "its answer is not HTTP"
+    return "it closed early"

@@ -1,0 +1,282 @@
+"""JSON-RPC toward a server, whatever carries it: ids, replies, progress, questions and cancellation."""
+
+import asyncio
+import itertools
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Coroutine
+from contextlib import suppress
+from typing import Any
+
+from msgspec import UNSET, Raw
+
+from bridge.config import ServerSettings
+from bridge.jobs import Jobs
+from bridge.log import log
+from bridge.protocol import names
+from bridge.protocol.errors import (
+    INTERNAL_ERROR,
+    Interrupted,
+    OverLimit,
+    PeerError,
+    RpcError,
+    SessionLost,
+    UpstreamFailure,
+)
+from bridge.protocol.framing import TooLong
+from bridge.protocol.interfaces import DEAF, Audience, Caller, Request, Sink
+from bridge.protocol.message import (
+    Id,
+    Malformed,
+    Message,
+    from_server,
+    own_id,
+    salvage,
+    with_meta,
+    write_error,
+    write_notification,
+    write_request,
+    write_result,
+)
+from bridge.protocol.modern import without_meta_key
+from bridge.protocol.raw import Fields, as_object, fields, load, raw
+from bridge.protocol.revisions import MODERN
+
+# Unique across links, since a server without sessions cannot tell one link's ids from another's.
+_ids = itertools.count(1)
+_PARTING_SECONDS = 2
+# These are sent before a session exists, where a cancellation would be a fault.
+_NEVER_CANCELLED = (names.INITIALIZE, names.DISCOVER, names.PING)
+
+
+class Pending:
+    """A request that waits for its response."""
+
+    __slots__ = ("caller", "id", "interrupt", "reply", "request", "sink")
+
+    def __init__(self, request: Request, caller: Caller, sink: Sink) -> None:
+        self.id, self.request, self.caller, self.sink = next(_ids), request, caller, sink
+        self.reply: asyncio.Future[Fields | RpcError] = asyncio.get_running_loop().create_future()
+        self.interrupt: Callable[[], None] | None = None
+        """Stops the reading of its own stream, should the outcome come by another way."""
+
+    def settle(self, outcome: Fields | RpcError) -> None:
+        if not self.reply.done():
+            self.reply.set_result(outcome)
+
+
+class Links:
+    """The open links to one server, and the farewells of the closed ones."""
+
+    def __init__(self, settings: ServerSettings) -> None:
+        self.settings = settings
+        self.open: set[Link] = set()
+        self.parting = Jobs()
+
+    async def close(self) -> None:
+        for link in list(self.open):
+            link.close()
+        await self.parting.finish()
+
+
+class Link(ABC):
+    def __init__(self, links: Links, audience: Audience = DEAF) -> None:
+        self._links, self._settings = links, links.settings
+        self.audience = audience
+        self.revision = MODERN
+        """Until a handshake says otherwise."""
+        self.ended: str | None = None
+        self._calls: dict[int, Pending] = {}
+        self._questions: dict[Id, asyncio.Task[None]] = {}
+        self._jobs = Jobs()
+        links.open.add(self)
+
+    @abstractmethod
+    async def _send_request(self, data: bytes, pending: Pending) -> None: ...
+
+    @abstractmethod
+    async def _send(self, data: bytes, caller: Caller | None = None) -> None:
+        """Send a notification or an answer."""
+
+    @abstractmethod
+    async def _release(self) -> None:
+        """Give up what the ended link holds."""
+
+    async def listen(self) -> None:  # noqa: B027  (most links hear the server from the start)
+        """Begin to hear what a session says outside calls."""
+
+    async def call(self, request: Request, caller: Caller, sink: Sink) -> Fields:
+        if self.ended is not None:
+            raise SessionLost(self.ended)
+        pending, meta = Pending(request, caller, sink), request.meta
+        if "progressToken" in meta:
+            meta = {**meta, "progressToken": raw(pending.id)}
+        self._calls[pending.id] = pending
+        try:
+            await self._send_request(
+                write_request(pending.id, request.method, with_meta(request.params, meta)), pending
+            )
+            outcome = await pending.reply
+        except asyncio.CancelledError:
+            if not pending.reply.done() or pending.reply.cancelled():
+                self._abandon(pending)
+            raise
+        finally:
+            del self._calls[pending.id]
+        if isinstance(outcome, RpcError):
+            raise outcome
+        return outcome
+
+    async def notify(self, method: str, params: Fields, caller: Caller) -> None:
+        if self.ended is not None:
+            raise SessionLost(self.ended)
+        await self._send(write_notification(method, params), caller)
+
+    def _abandon(self, pending: Pending) -> None:
+        if self.ended is None and pending.request.method not in _NEVER_CANCELLED:
+            self._part(self._send(write_notification(names.CANCELLED, fields(requestId=pending.id)), pending.caller))
+
+    def _part(self, words: Coroutine[Any, Any, None]) -> None:
+        """Say something that nobody waits for, and that a shutdown still lets out."""
+
+        async def briefly() -> None:
+            with suppress(RpcError, TimeoutError):
+                async with asyncio.timeout(_PARTING_SECONDS):
+                    await words
+
+        self._links.parting.start(briefly())
+
+    def close(self) -> None:
+        self.audience = DEAF
+        self._end("The bridge closed its connection to the server")
+
+    def _end(self, cause: str) -> None:
+        if self.ended is None:
+            self.ended = cause
+            self._links.open.discard(self)
+            self._fail_calls(cause)
+            self._jobs.cancel()
+            self._links.parting.start(self._release())
+            self.audience.lost()
+
+    def _fail_calls(self, cause: str) -> None:
+        for pending in self._calls.values():
+            self._settle(pending, Interrupted(cause), None)
+
+    def _settle(self, pending: Pending, outcome: Fields | RpcError, origin: Pending | None) -> None:
+        pending.settle(outcome)
+        if pending is not origin and pending.interrupt:
+            pending.interrupt()
+
+    def _receive(self, data: bytes | TooLong, origin: Pending | None = None) -> bool:
+        """Take in one line, event or body. `origin` is the call whose own stream carried it. False if it is noise."""
+        if isinstance(data, TooLong):
+            self._fail_owner(*salvage(*data), origin, self._too_long())
+            return True
+        parsed = from_server(data)
+        if isinstance(parsed, Message):
+            self._dispatch(parsed, origin)
+            return True
+        understood = False
+        for message in parsed if isinstance(parsed, list) else (parsed,):
+            if isinstance(message, Message):
+                self._dispatch(message, origin)
+            elif message.is_response:
+                self._fail_owner(message.id, True, origin, self._broken(message))
+            understood |= isinstance(message, Message) or message.is_response
+        return understood
+
+    def _too_long(self) -> OverLimit:
+        return OverLimit(
+            "The server's message has too many bytes", self._settings.max_message_bytes, "max_message_bytes"
+        )
+
+    def _broken(self, message: Malformed) -> Interrupted:
+        return Interrupted(f"The server's response is broken: {message.message}")
+
+    def _fail_owner(self, id: Id | None, is_response: bool, origin: Pending | None, error: RpcError) -> None:
+        pending = (self._find(id) or origin or (self._only_call() if id is None else None)) if is_response else None
+        log.warning("unusable message from the server", reason=error.message)
+        if pending:
+            self._settle(pending, error, origin)
+
+    def _find(self, id: object) -> Pending | None:
+        return self._calls.get(own_id(id))
+
+    def _only_call(self) -> Pending | None:
+        calls = [pending for pending in self._calls.values() if pending.request.method != names.LISTEN]
+        return calls[0] if len(calls) == 1 else None
+
+    def _dispatch(self, message: Message, origin: Pending | None) -> None:
+        id = message.id
+        if message.method is None:
+            pending = origin if id is None or id is UNSET else self._find(id)
+            if pending:
+                self._settle(pending, outcome_of(message, pending.request.method), origin)
+        elif id is None or id is UNSET:
+            self._on_notification(message.method, message.params or {}, origin)
+        elif len(self._questions) >= self._settings.max_questions:
+            refusal = OverLimit("Too many open questions", self._settings.max_questions, "max_questions")
+            if len(self._links.parting) < self._settings.max_questions:  # else it floods, and does not read
+                self._part(self._send(write_error(id, refusal)))
+        elif id not in self._questions:
+            # A modern server asks through `input_required`, and never like this.
+            sink = origin.sink if origin and self.revision is not MODERN else self.audience
+            self._questions[id] = task = self._jobs.start(self._answer(id, message.method, message.params or {}, sink))
+            task.add_done_callback(lambda _: self._forget_question(id, task))
+
+    def _forget_question(self, id: Id, task: asyncio.Task[Any] | None) -> None:
+        if self._questions.get(id) is task:
+            del self._questions[id]
+
+    async def _answer(self, id: Id, method: str, params: Fields, sink: Sink) -> None:
+        try:
+            reply = write_result(id, {} if method == names.PING else await sink.ask(method, params))
+        except RpcError as error:
+            reply = write_error(id, error)
+        except Exception:
+            log.exception("question failed", method=method)
+            reply = write_error(id, RpcError(INTERNAL_ERROR, "The bridge could not pass the question on"))
+        self._forget_question(id, asyncio.current_task())
+        try:
+            await self._send(reply)
+        except RpcError as error:
+            log.warning("answer not delivered", method=method, reason=error.message)
+            # The server would wait for it for ever, and so would the call.
+            for pending in self._calls.values():
+                if pending.sink is sink:
+                    self._settle(pending, Interrupted(f"The server did not take the answer ({error.message})"), None)
+
+    def _on_notification(self, method: str, params: Fields, origin: Pending | None) -> None:
+        if method == names.PROGRESS:
+            pending = self._find(load(params.get("progressToken")))
+            token: Raw | None = pending.request.meta.get("progressToken") if pending else None
+            if pending and token is not None and not pending.reply.done():
+                pending.sink.notify(method, {**params, "progressToken": token})
+        elif method == names.CANCELLED:
+            self._on_cancelled(load(params.get("requestId")))
+        elif self.revision is MODERN and names.SUBSCRIPTION_KEY in (meta := as_object(params.get("_meta")) or {}):
+            if pending := origin or self._find(load(meta[names.SUBSCRIPTION_KEY])):
+                pending.sink.notify(method, without_meta_key(params, names.SUBSCRIPTION_KEY))
+        elif origin:
+            origin.sink.notify(method, params)
+        else:
+            self._on_stray(method, params)
+
+    def _on_cancelled(self, id: object) -> None:
+        if self.revision is not MODERN:
+            if isinstance(id, int | str) and (question := self._questions.pop(id, None)):
+                question.cancel()
+        elif (pending := self._find(id)) and pending.request.method == names.LISTEN:
+            self._settle(pending, {}, None)
+
+    def _on_stray(self, method: str, params: Fields) -> None:
+        self.audience.notify(method, params)
+
+
+def outcome_of(response: Message, method: str, status: int | None = None) -> Fields | RpcError:
+    if response.error is not None:
+        return PeerError.read(response.error, status)
+    if isinstance(response.result, dict):
+        return response.result
+    # Some servers write null where there is nothing to say. Anywhere else it must not pass for a success.
+    return {} if method in names.SESSION_ONLY else UpstreamFailure(f"The server's result for {method} is null")

@@ -1,0 +1,86 @@
+"""Telling the eras apart. Only a positive answer decides: an outage or a refusal proves nothing."""
+
+import asyncio
+from collections.abc import Awaitable, Callable, Coroutine
+from typing import Any, NamedTuple, TypeVar
+
+from bridge.protocol import names
+from bridge.protocol.errors import (
+    MODERN_CODES,
+    UNSUPPORTED_VERSION,
+    Interrupted,
+    PeerError,
+    Refused,
+    Rejected,
+    RpcError,
+    Unreachable,
+)
+from bridge.protocol.interfaces import DEAF, Caller, Request
+from bridge.protocol.raw import Fields, load
+from bridge.protocol.revisions import MODERN
+from bridge.upstream.link import Link
+from bridge.upstream.session import LegacySession, supported_versions
+
+T = TypeVar("T")
+
+_STRAGGLER_SECONDS = 5
+_SECOND_ANSWER_SECONDS = 1
+
+
+def proves_modern(answer: Fields | RpcError) -> bool:
+    """Whether this answer to `server/discover` comes from a server that speaks the bridge's modern revision."""
+    if not isinstance(answer, RpcError):
+        listed = load(answer.get("supportedVersions"))
+        return isinstance(listed, list) and MODERN.name in listed
+    if not isinstance(answer, PeerError) or answer.code not in MODERN_CODES:
+        return False
+    return answer.code != UNSUPPORTED_VERSION or MODERN.name in (supported_versions(answer) or ())
+
+
+async def probe(link: Link, meta: Fields, caller: Caller) -> Fields | RpcError:
+    return await _outcome(link.call(Request(names.DISCOVER, {}, meta), caller, DEAF))
+
+
+async def _outcome(attempt: Awaitable[T]) -> T | RpcError:
+    try:
+        return await attempt
+    except RpcError as error:
+        return error
+
+
+class Verdict(NamedTuple):
+    modern: bool
+    session: LegacySession | None
+    """Beside `modern`, the server is of both eras and has accepted the handshake too."""
+
+
+async def race(
+    probing: Coroutine[Any, Any, Fields | RpcError], handshake: Callable[[], Awaitable[LegacySession]], patience: float
+) -> Verdict:
+    """Probe, and after a negative answer or `patience` seconds of silence try the handshake as well."""
+    probed = asyncio.create_task(probing)
+    greeted: asyncio.Task[LegacySession | RpcError] | None = None
+    try:
+        await asyncio.wait([probed], timeout=patience)
+        if probed.done() and proves_modern(answer := probed.result()):
+            return Verdict(True, None)
+        if probed.done() and isinstance(answer, Unreachable):
+            raise answer
+        greeted = asyncio.create_task(_outcome(handshake()))
+        await asyncio.wait([probed, greeted], return_when=asyncio.FIRST_COMPLETED)
+        if probed.done():
+            await asyncio.wait([greeted], timeout=_SECOND_ANSWER_SECONDS if proves_modern(probed.result()) else None)
+        elif isinstance(greeted.result(), RpcError):
+            await asyncio.wait([probed], timeout=_STRAGGLER_SECONDS)
+        first = probed.result() if probed.done() else None
+        second = greeted.result() if greeted.done() else None
+        modern = first is not None and proves_modern(first)
+        if modern or not isinstance(second, RpcError):
+            return Verdict(modern, second if isinstance(second, LegacySession) else None)
+        # A modern server refuses the handshake as a matter of course. The news is then why the probe failed.
+        routine = isinstance(second, Rejected) or second.code in MODERN_CODES
+        raise first if routine and isinstance(first, Refused | Interrupted) else second
+    finally:
+        probed.cancel()
+        if greeted:
+            greeted.cancel()

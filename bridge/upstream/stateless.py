@@ -1,0 +1,71 @@
+"""Modern Streamable HTTP: each request is a POST of its own, and closing its stream cancels it."""
+
+from cachetools import LRUCache
+
+from bridge.protocol import headers, names
+from bridge.protocol.errors import HEADER_MISMATCH, INVALID_REQUEST, MODERN_CODES, Interrupted, PeerError, RpcError
+from bridge.protocol.interfaces import STRANGER, Caller, Request, Sink
+from bridge.protocol.raw import Fields, as_string
+from bridge.protocol.revisions import MODERN
+from bridge.state.catalog import Catalog
+from bridge.upstream.endpoint import Cookies, Endpoint
+from bridge.upstream.http import POST_HEADERS, HttpLink, is_event_stream
+from bridge.upstream.link import Links, Pending
+
+_HEADERS = {**POST_HEADERS, headers.VERSION: MODERN.name}
+
+
+class StatelessLink(HttpLink):
+    def __init__(self, links: Links, endpoint: Endpoint, catalog: Catalog) -> None:
+        super().__init__(links, endpoint)
+        self._catalog = catalog
+        self._cookies: LRUCache[str, Cookies] = LRUCache(links.settings.max_sessions)
+
+    async def call(self, request: Request, caller: Caller, sink: Sink) -> Fields:
+        if request.method != names.CALL_TOOL or request.mirrored is not None:
+            return await super().call(request, caller, sink)
+        known = self._catalog.get(request, caller) if self._catalog.has_mirrors else None
+        try:
+            return await super().call(headers.mirror(request, known.mirrors) if known else request, caller, sink)
+        except PeerError as error:
+            if error.code != HEADER_MISMATCH or error.status != 400:  # only then is it certain that nothing ran
+                raise
+        fresh = await self._catalog.fetch(self.call, request, caller)
+        return await super().call(headers.mirror(request, fresh.mirrors), caller, sink)
+
+    async def _send_request(self, data: bytes, pending: Pending) -> None:
+        request, caller = pending.request, pending.caller
+        if not headers.is_plain(request.method):
+            raise RpcError(INVALID_REQUEST, "The method's name cannot be written in an HTTP header")
+        sent = {**_HEADERS, headers.METHOD: request.method}
+        field = headers.NAME_FIELD.get(request.method)
+        if field and (name := as_string(request.params.get(field))) is not None:
+            sent[headers.NAME] = headers.encode_value(name)
+        if request.mirrored:
+            sent.update(request.mirrored)
+        cookies = (self._cookies.get(caller.id) if self._cookies else None) or Cookies()
+        response = await self._endpoint.request("POST", sent, data, caller, cookies)
+        if cookies.jar is not None and caller.id:
+            self._cookies[caller.id] = cookies
+        if response.status >= 400:
+            failure = await self._failure(response, pending)
+            if failure.error and (failure.is_reply or failure.error.code in MODERN_CODES):
+                raise failure.error
+            raise failure.unexplained()
+        if not is_event_stream(response):
+            return await self._read_json(response, pending)
+        await self._read_events(response, self._event_reader(), pending)
+        if not pending.reply.done():
+            raise Interrupted("The server's stream ended with no response")
+        return None
+
+    async def _send(self, data: bytes, caller: Caller | None = None) -> None:
+        caller = caller or STRANGER
+        cookies = self._cookies.get(caller.id) or Cookies()
+        (await self._endpoint.request("POST", dict(_HEADERS), data, caller, cookies)).release()
+
+    def _abandon(self, pending: Pending) -> None:
+        """Its connection has closed, which says it all."""
+
+    async def _release(self) -> None:
+        self._cookies.clear()
