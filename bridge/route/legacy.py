@@ -1,0 +1,126 @@
+"""The server as one legacy client sees it: in that client's revision, whatever the server speaks."""
+
+from contextlib import suppress
+from typing import Protocol
+
+from bridge.protocol import names
+from bridge.protocol.convert.questions import convert_answer, convert_question, required_capability
+from bridge.protocol.convert.results import convert_result
+from bridge.protocol.errors import INTERNAL_ERROR, METHOD_NOT_FOUND, URL_REQUIRED, PeerError, RpcError
+from bridge.protocol.handshake import Hello
+from bridge.protocol.interfaces import Caller, Request, Sink
+from bridge.protocol.modern import legacy_request, undress
+from bridge.protocol.raw import Fields, fields
+from bridge.protocol.revisions import MODERN, Feature, Revision
+from bridge.translate.context import Context
+from bridge.translate.durable import DurableSession, Opener
+
+
+class Client(Sink, Protocol):
+    @property
+    def listening(self) -> bool:
+        """It has a stream open for what belongs to no call."""
+
+
+class _Converting:
+    """A sink that speaks the client's revision."""
+
+    __slots__ = ("_view", "sink")
+
+    def __init__(self, view: "LegacyView", sink: Sink) -> None:
+        self._view, self.sink = view, sink
+
+    def notify(self, method: str, params: Fields) -> None:
+        if method != names.ELICITATION_COMPLETE or self._view.revision.has(Feature.ELICITATION_IDS):
+            self.sink.notify(method, params)
+
+    async def ask(self, method: str, params: Fields) -> Fields:
+        return await self._view.put(self.sink, method, params)
+
+
+class _Owner(_Converting):
+    __slots__ = ()
+    sink: Client
+
+    @property
+    def listening(self) -> bool:
+        return self.sink.listening
+
+    def lost(self) -> None:
+        """Never: a legacy client's session can be opened on a server of either era."""
+
+
+class LegacyView:
+    __slots__ = ("_context", "_session", "revision")
+
+    def __init__(self, context: Context, opener: Opener, hello: Hello, caller: Caller, client: Client) -> None:
+        self._context, self.revision = context, hello.revision
+        self._session = DurableSession(opener, hello, caller, _Owner(self, client), context.settings)
+
+    async def _initialize(self, caller: Caller) -> Fields:
+        greeting = await self._session.ready(caller)
+        offered = self._context.offer(greeting, self._session.hello)
+        return (
+            fields(protocolVersion=self.revision.name, capabilities=offered, serverInfo=greeting.info) | greeting.rest
+        )
+
+    async def call(self, request: Request, caller: Caller, sink: Sink) -> Fields:
+        method = request.method
+        if method == names.INITIALIZE:
+            return await self._initialize(caller)
+        if request.meta:
+            request = legacy_request(request)
+        try:
+            result = await self._session.call(request, caller, _Converting(self, sink))
+        except PeerError as error:
+            if error.code == URL_REQUIRED and not self.revision.has(Feature.ELICITATION_IDS):
+                raise error.recoded(INTERNAL_ERROR) from None
+            raise
+        modern = self._server_revision is MODERN
+        if method == names.LIST_TOOLS and not modern:
+            self._context.catalog.learn(request, caller, result)
+        wrapped = (
+            "structuredContent" in result and method == names.CALL_TOOL and await self._is_wrapped(request, caller)
+        )
+        result = convert_result(method, result, self.revision, self._context.reports.lost, wrapped=wrapped)
+        return undress(method, result) if modern else result
+
+    @property
+    def _server_revision(self) -> Revision:
+        return self._session.greeting.revision if self._session.greeting else MODERN
+
+    async def _is_wrapped(self, request: Request, caller: Caller) -> bool:
+        """Whether the list gives this tool's output schema a new root, which its results must have too."""
+        catalog = self._context.catalog
+        if (known := catalog.get(request, caller)) is None and self._server_revision.has(Feature.ANY_OUTPUT):
+            with suppress(RpcError):  # the tool has run, so its result goes out in any case
+                known = await catalog.fetch(self._session.call, request, caller)
+        return known is not None and known.wrapped
+
+    async def put(self, sink: Sink, method: str, params: Fields) -> Fields:
+        """Ask the client a question of the server's."""
+        lost, declared = self._context.reports.lost, self._context.declare(self._session.hello, self.revision)
+        if required_capability(method, params, declared):
+            raise RpcError(METHOD_NOT_FOUND, f"The client did not declare the capability for this {method}")
+        params, restore = convert_question(method, params, self.revision, lost, declared)
+        return convert_answer(method, restore(await sink.ask(method, params)), self._server_revision, lost)
+
+    async def notify(self, method: str, params: Fields, caller: Caller) -> None:
+        await self._session.notify(method, params, caller)
+
+    @property
+    def takes_new_credentials(self) -> bool:
+        """Only a server that gets the credential can tell a refreshed token from another user's."""
+        return self._context.server.is_http
+
+    async def vouch(self, caller: Caller, *, afresh: bool = False) -> None:
+        await self._session.vouch(caller, self._context.server.accepted, afresh=afresh)
+
+    def attend(self, after_a_gap: bool) -> None:
+        """The client has begun to listen."""
+        self._session.wake()
+        if after_a_gap:
+            self._session.announce()
+
+    def close(self) -> None:
+        self._session.close()

@@ -1,0 +1,109 @@
+"""One server, offered as a service to modern clients and as sessions to legacy ones. No front learns its era."""
+
+from contextlib import suppress
+
+from bridge.config import ServerSettings
+from bridge.protocol import headers, names
+from bridge.protocol.convert.results import convert_result
+from bridge.protocol.errors import Interrupted, PeerError, SessionLost, UpstreamFailure, WrongEra
+from bridge.protocol.handshake import Greeting, Hello, implementation
+from bridge.protocol.interfaces import Audience, Caller, Request, Session, Sink
+from bridge.protocol.modern import SUPPORTED, dress, mismatch, result_type
+from bridge.protocol.raw import Fields, raw
+from bridge.protocol.revisions import MODERN
+from bridge.route.legacy import Client, LegacyView
+from bridge.state.catalog import PLAIN, Catalog, ToolFacts
+from bridge.system.process import Processes
+from bridge.translate.context import Context
+from bridge.translate.forward.session import Forward
+from bridge.translate.listening import keep_listening
+from bridge.translate.repeats import may_repeat
+from bridge.translate.reports import Reports
+from bridge.translate.reverse.service import Reverse
+from bridge.upstream.server import Server
+
+
+class Route:
+    def __init__(self, settings: ServerSettings, processes: Processes) -> None:
+        self.settings, self._catalog = settings, Catalog()
+        self._server = Server(settings, self._catalog, processes)
+        self._context = Context(settings, self._server, self._catalog, Reports())
+        self._forward, self._reverse = Forward(self._context), Reverse(self._context)
+
+    def session(self, hello: Hello, caller: Caller, client: Client) -> LegacyView:
+        return LegacyView(self._context, self._open, hello, caller, client)
+
+    async def _open(self, hello: Hello, caller: Caller, audience: Audience) -> Session:
+        for _ in range(2):
+            with suppress(WrongEra):
+                return await self._server.open(hello, caller, audience)
+            with suppress(SessionLost):
+                return await self._forward.open(hello, caller, audience)
+        raise UpstreamFailure("The server answers now as one revision, now as another. --upstream-era can settle it")
+
+    async def call(self, request: Request, caller: Caller, sink: Sink) -> Fields:
+        """Serve a modern request that has been validated."""
+        if request.method == names.LISTEN:
+            return await keep_listening(self._send, request, caller, sink)
+        if request.mirrored is not None and (request.mirrored or self._catalog.has_mirrors):
+            request = await self._check_mirrors(request, caller)
+        return await self._send(request, caller, sink)
+
+    async def _send(self, request: Request, caller: Caller, sink: Sink) -> Fields:
+        failures, searched = 0, False
+        while True:
+            passing = self._server.is_modern and not self._reverse.is_retry(request)
+            try:
+                return await (self._pass if passing else self._reverse.call)(request, caller, sink)
+            except (SessionLost, Interrupted) as error:
+                if isinstance(error, WrongEra) and not (passing or searched):  # the search for the era is no failure
+                    searched = True
+                elif (passing or isinstance(error, WrongEra)) and may_repeat(error, request.method, failures):
+                    failures += 1
+                else:
+                    raise
+
+    async def _pass(self, request: Request, caller: Caller, sink: Sink) -> Fields:
+        method, declared = request.method, bytes(request.meta[names.CAPABILITIES_KEY])
+        if b"extensions" in declared or b"\\" in declared:
+            told = raw(self._context.declare(Hello.from_meta(request.meta), MODERN))
+            request = Request(method, request.params, request.meta | {names.CAPABILITIES_KEY: told}, request.mirrored)
+        result = await self._server.call(request, caller, sink)
+        if "resultType" not in result:
+            result = dress(method, result, raw(implementation(None)))
+        if method == names.DISCOVER and result_type(result) == "complete":
+            offered = self._context.offer(Greeting.from_discover(result), Hello.from_meta(request.meta))
+            result |= {"supportedVersions": SUPPORTED, "capabilities": raw(offered)}
+        elif method == names.LIST_TOOLS:
+            result = convert_result(method, result, MODERN, self._context.reports.lost)
+        return result
+
+    async def _check_mirrors(self, request: Request, caller: Caller) -> Request:
+        """Compare `Mcp-Param-*` with the arguments, unless the server gets those headers and does so itself."""
+        if request.method != names.CALL_TOOL or (self._server.is_modern and self._server.is_http):
+            return request
+        known = self._catalog.get(request, caller)
+        if known is None or _compare(request, known)[1]:  # what is known may be out of date
+            try:
+                known = await self._catalog.fetch(self._send, request, caller)
+            except PeerError:
+                known = PLAIN
+        checked, unequal = _compare(request, known)
+        if unequal:
+            raise mismatch(unequal)
+        return checked
+
+    async def notify(self, method: str, params: Fields, caller: Caller) -> None:
+        await (self._server if self._server.is_modern else self._reverse).notify(method, params, caller)
+
+    async def close(self) -> None:
+        self._reverse.close()
+        await self._server.close()
+
+
+def _compare(request: Request, tool: ToolFacts) -> tuple[Request, str | None]:
+    if not tool.mirrors:
+        return request, None
+    expected = headers.mirror(request, tool.mirrors)
+    unequal = headers.unequal_header(request.mirrored or {}, expected.mirrored or {}, tool.mirrors)
+    return Request(request.method, expected.params, request.meta, request.mirrored), unequal

@@ -1,0 +1,215 @@
+"""A session that outlives its server.
+
+It keeps a record of what the client set up: the handshake, the log level and the subscriptions. Whenever the session
+beneath is lost, to a restart or a migration, another is opened from that record.
+"""
+
+import asyncio
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from typing import Protocol
+
+from bridge.config import Limits
+from bridge.jobs import Backoff, Jobs, SharedAttempt
+from bridge.log import log
+from bridge.protocol import names
+from bridge.protocol.errors import Interrupted, OverLimit, PeerError, RpcError, SessionLost, Unreachable, WrongEra
+from bridge.protocol.handshake import Greeting, Hello
+from bridge.protocol.interests import Interests, changing_lists
+from bridge.protocol.interfaces import DEAF, Audience, Caller, Request, Session, Sink
+from bridge.protocol.raw import Fields, as_string, fields
+from bridge.translate.repeats import may_repeat
+
+Opener = Callable[[Hello, Caller, Audience], Awaitable[Session]]
+
+_RECORDED = frozenset({names.SET_LEVEL, names.SUBSCRIBE, names.UNSUBSCRIBE})
+_RESTORE_SECONDS = 2
+_AT_ONCE = 16
+
+
+class Owner(Audience, Protocol):
+    """Its `lost` is called only when no session can be opened any more, since the server has become modern."""
+
+    @property
+    def listening(self) -> bool:
+        """Somebody waits for notifications, so a lost session is opened again without waiting for a call."""
+
+
+class _Tenure:
+    """The audience of one session beneath, so that a late word from a lost one is not taken for its successor's."""
+
+    __slots__ = ("_durable", "over", "session")
+    session: Session
+
+    def __init__(self, durable: "DurableSession") -> None:
+        self._durable, self.over = durable, False
+
+    def notify(self, method: str, params: Fields) -> None:
+        self._durable.owner.notify(method, params)
+
+    async def ask(self, method: str, params: Fields) -> Fields:
+        return await self._durable.owner.ask(method, params)
+
+    def lost(self) -> None:
+        self._durable.drop(self)
+
+
+class DurableSession:
+    __slots__ = (
+        "_caller",
+        "_closed",
+        "_current",
+        "_jobs",
+        "_level",
+        "_limits",
+        "_opener",
+        "_opening",
+        "_reviving",
+        "_uris",
+        "greeting",
+        "hello",
+        "owner",
+    )
+
+    def __init__(self, opener: Opener, hello: Hello, caller: Caller, owner: Owner, limits: Limits) -> None:
+        self._opener, self.hello, self._caller, self.owner, self._limits = opener, hello, caller, owner, limits
+        self._level: str | None = None
+        self._uris: set[str] = set()
+        self.greeting: Greeting | None = None
+        """That of the last session that opened."""
+        self._current: _Tenure | None = None
+        self._opening: SharedAttempt[_Tenure] = SharedAttempt()
+        self._jobs = Jobs()
+        self._reviving = self._closed = False
+
+    async def ready(self, caller: Caller) -> Greeting:
+        return (await self._tenure(caller)).session.greeting
+
+    async def _tenure(self, caller: Caller) -> _Tenure:
+        if self._closed:
+            raise Interrupted("The session has ended")
+        return self._current or await self._opening.join(lambda: self._open(caller))
+
+    async def call(self, request: Request, caller: Caller, sink: Sink) -> Fields:
+        if request.method in _RECORDED:
+            return await self._call_and_record(request, caller, sink)
+        return await self._call(request, caller, sink)
+
+    async def _call(self, request: Request, caller: Caller, sink: Sink) -> Fields:
+        failures = 0
+        while True:
+            tenure = self._current or await self._tenure(caller)
+            try:
+                result = await tenure.session.call(request, caller, sink)
+            except (SessionLost, Interrupted) as error:
+                if isinstance(error, SessionLost):
+                    self.drop(tenure)
+                if not may_repeat(error, request.method, failures):
+                    raise
+                failures += 1
+            else:
+                self._caller = caller
+                return result
+
+    async def _call_and_record(self, request: Request, caller: Caller, sink: Sink) -> Fields:
+        uri, most = as_string(request.params.get("uri")), self._limits.max_subscriptions
+        if request.method == names.UNSUBSCRIBE:
+            self._uris.discard(uri or "")
+        elif request.method == names.SUBSCRIBE and uri not in self._uris and len(self._uris) >= most:
+            raise OverLimit("Too many subscriptions", most, "max_subscriptions")
+        result = await self._call(request, caller, sink)
+        if request.method == names.SET_LEVEL:
+            self._level = as_string(request.params.get("level"))
+        elif request.method == names.SUBSCRIBE and uri is not None:
+            self._uris.add(uri)
+        return result
+
+    async def notify(self, method: str, params: Fields, caller: Caller) -> None:
+        tenure = await self._tenure(caller)
+        try:
+            await tenure.session.notify(method, params, caller)
+        except SessionLost:  # what it says is about a session that no longer exists
+            self.drop(tenure)
+
+    async def _open(self, caller: Caller) -> _Tenure:
+        tenure = _Tenure(self)
+        session = tenure.session = await self._opener(self.hello, caller, tenure)
+        again, self.greeting = self.greeting is not None, session.greeting
+        if again:
+            log.warning("session opened again; the server's own state in it is lost", subscriptions=len(self._uris))
+            try:
+                # A server may hold a subscription back for an answer that only a later call can bring.
+                await asyncio.wait([self._jobs.start(self._restore(session, caller))], timeout=_RESTORE_SECONDS)
+            except BaseException:
+                session.close()
+                raise
+        self._caller = caller
+        if tenure.over:
+            session.close()
+        else:
+            self._current = tenure
+            if again:
+                self.announce()
+        return tenure
+
+    async def _restore(self, session: Session, caller: Caller) -> None:
+        async def repeat(method: str, params: Fields) -> None:
+            try:
+                async with turns:
+                    await session.call(Request(method, params), caller, self.owner)
+            except RpcError as error:
+                log.warning("could not restore a part of the session", method=method, code=error.code)
+
+        turns = asyncio.Semaphore(_AT_ONCE)
+        if self._level is not None:
+            await repeat(names.SET_LEVEL, fields(level=self._level))
+        await asyncio.gather(*(repeat(names.SUBSCRIBE, fields(uri=uri)) for uri in self._uris))
+
+    def announce(self) -> None:
+        """After a gap, anything that the client watches may have changed."""
+        if self.greeting:
+            for method, params in Interests(changing_lists(self.greeting), frozenset(self._uris)).all_changes():
+                self.owner.notify(method, params)
+
+    def drop(self, tenure: _Tenure) -> None:
+        tenure.over = True
+        if tenure is self._current:
+            self._current = None
+            tenure.session.close()
+            self.wake()
+
+    def wake(self) -> None:
+        """Open a lost session again in the background, if somebody listens."""
+        if self._current is None and self.greeting and not (self._reviving or self._closed):
+            self._reviving = True
+            self._jobs.start(self._revive())
+
+    async def _revive(self) -> None:
+        backoff = Backoff(longest=10)
+        try:
+            await backoff.pause()
+            while self._current is None and self.owner.listening:
+                try:
+                    await self._tenure(self._caller)
+                except WrongEra:
+                    return self.owner.lost()
+                except RpcError as error:
+                    log.debug("the server is still away", code=error.code)
+                await backoff.pause()  # after a success too: a server that dies at once must not start in a tight loop
+        finally:
+            self._reviving = False
+
+    async def vouch(self, caller: Caller, accepted: Callable[[Caller], bool], *, afresh: bool = False) -> None:
+        """Have the server look at this credential, before the bridge answers it from its own state."""
+        if afresh or not accepted(caller):
+            with suppress(PeerError):
+                await self.call(Request(names.PING), caller, DEAF)
+            if not accepted(caller):
+                raise Unreachable("The server could not be asked whether it accepts this caller", status=503)
+
+    def close(self) -> None:
+        self._closed = True
+        self._opening.cancel()
+        self._jobs.cancel()
+        if self._current:
+            self.drop(self._current)

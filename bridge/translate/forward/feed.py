@@ -1,0 +1,176 @@
+"""One `subscriptions/listen` stream, on behalf of all the legacy sessions of one credential."""
+
+import asyncio
+from collections import Counter
+from collections.abc import Callable, Iterable, Set
+from typing import Any
+
+from bridge.jobs import Backoff, Jobs
+from bridge.log import log
+from bridge.protocol import names
+from bridge.protocol.errors import INVALID_PARAMS, METHOD_NOT_FOUND, PeerError, RpcError, UpstreamFailure, WrongEra
+from bridge.protocol.handshake import implementation, self_description
+from bridge.protocol.interests import Interests, Watchlist
+from bridge.protocol.interfaces import Audience, Call, Caller, Deaf, Request
+from bridge.protocol.raw import Fields, encode
+from bridge.translate.listening import granted_by
+
+_ACKNOWLEDGE_SECONDS = 2
+_OVERLAP_SECONDS = 0.25
+"""For what the server wrote to the old stream just before it knew of the new one."""
+
+
+class _Stream(Deaf):
+    def __init__(self, wanted: Interests, deliver: Callable[["_Stream", str, Fields], None]) -> None:
+        self.wanted = self.granted = wanted
+        self._deliver = deliver
+        self.acknowledged: asyncio.Future[None] = asyncio.get_running_loop().create_future()
+        self.echoes: Counter[bytes] = Counter()
+        """What an overlapping stream has delivered already."""
+
+    def notify(self, method: str, params: Fields) -> None:
+        if method != names.ACKNOWLEDGED:
+            self._deliver(self, method, params)
+        elif not self.acknowledged.done():
+            self.granted = granted_by(params)
+            self.acknowledged.set_result(None)
+
+
+class Feed:
+    def __init__(self, send: Call, caller: Caller, on_change: Callable[[str], None]) -> None:
+        self._send, self._caller, self._on_change = send, caller, on_change
+        self.members: set[Audience] = set()
+        self._lists: frozenset[str] = frozenset()
+        self._watchlist: Watchlist[Audience] = Watchlist()
+        self._streams: dict[_Stream, asyncio.Task[RpcError | None]] = {}
+        self._current: _Stream | None = None
+        self._next: asyncio.Future[RpcError | None] | None = None
+        """The outcome of the next replacement, once one is called for."""
+        self._working = self._retrying = self._gap = False
+        self._jobs, self._backoff = Jobs(), Backoff()
+
+    def join(self, member: Audience, interests: Interests) -> None:
+        self.members.add(member)
+        self._lists |= interests.lists
+        self._watchlist.add(member, interests.uris)
+
+    def leave(self, member: Audience, uris: Iterable[str]) -> None:
+        self.members.discard(member)
+        if self.members:
+            self.unwatch(member, uris)
+        else:
+            self._jobs.cancel()
+
+    def unwatch(self, member: Audience, uris: Iterable[str]) -> None:
+        before = len(self._watchlist.uris)
+        self._watchlist.remove(member, uris)
+        if len(self._watchlist.uris) < before:
+            self._refresh()
+
+    async def watch(self, member: Audience, uri: str) -> None:
+        self._watchlist.add(member, [uri])
+        try:
+            if failure := await self.settled({uri}):
+                raise failure
+            if self._current and uri in self._current.wanted.uris and uri not in self._current.granted.uris:
+                raise RpcError(INVALID_PARAMS, "The server did not accept a subscription to this resource")
+        except BaseException:
+            self.unwatch(member, [uri])
+            raise
+
+    async def settled(self, uris: Set[str]) -> RpcError | None:
+        """Wait until the server has heard of the lists and of these resources. Gives the reason if it has not."""
+        have = self._current.wanted if self._current else Interests()
+        if have.lists >= self._lists and have.uris >= uris:
+            return None
+        await asyncio.wait([outcome := self._refresh()], timeout=2 * _ACKNOWLEDGE_SECONDS)
+        return outcome.result() if outcome.done() else None
+
+    def _refresh(self) -> asyncio.Future[RpcError | None]:
+        if self._next is None:
+            self._next = asyncio.get_running_loop().create_future()
+        if not self._working:
+            self._working = True
+            self._jobs.start(self._work())
+        return self._next
+
+    async def _work(self) -> None:
+        while outcome := self._next:
+            self._next = None
+            outcome.set_result(await self._replace())
+        self._working = False
+
+    async def _replace(self) -> RpcError | None:
+        """Make before break: the old stream stays until the new one is acknowledged."""
+        old, wanted = self._current, Interests(self._lists, frozenset(self._watchlist.uris))
+        if old and old.wanted == wanted:
+            return None
+        new = None
+        if wanted != Interests():
+            new = _Stream(wanted, self._deliver)
+            self._streams[new] = listening = self._jobs.start(self._listen(new))
+            signs: list[asyncio.Future[Any]] = [listening, new.acknowledged]
+            await asyncio.wait(signs, timeout=_ACKNOWLEDGE_SECONDS, return_when=asyncio.FIRST_COMPLETED)
+            if listening.done():
+                return listening.result()
+        self._current = new
+        if old in self._streams:
+            asyncio.get_running_loop().call_later(_OVERLAP_SECONDS, self._streams[old].cancel)
+        if new:
+            self._catch_up(old, new)
+        return None
+
+    def _catch_up(self, old: _Stream | None, new: _Stream) -> None:
+        # Until now nobody would have told the cache of a change to these.
+        known = old.granted if old else Interests()
+        for method in new.granted.lists - known.lists:
+            self._on_change(method)
+        if new.granted.uris - known.uris:
+            self._on_change(names.RESOURCE_UPDATED)
+        if self._gap:
+            self._gap = False
+            for change in new.granted.all_changes():
+                self._tell(*change)
+
+    async def _listen(self, stream: _Stream) -> RpcError | None:
+        request = Request(names.LISTEN, stream.wanted.write(), self_description({}, implementation(None)))
+        failure: RpcError
+        try:
+            await self._send(request, self._caller, stream)
+            failure = UpstreamFailure("The server ended the subscription")
+        except RpcError as error:
+            failure = error
+        finally:
+            del self._streams[stream]
+            for other in self._streams:
+                other.echoes.clear()
+        if isinstance(failure, WrongEra):
+            for member in list(self.members):
+                member.lost()
+        elif self._current in (stream, None):
+            self._current, self._gap = None, True
+            hopeless = isinstance(failure, PeerError) and failure.code == METHOD_NOT_FOUND
+            if stream.granted != Interests() and not (hopeless or self._retrying):
+                log.debug("listening stream lost", code=failure.code)
+                self._retrying = True
+                self._jobs.start(self._retry())
+        return failure
+
+    async def _retry(self) -> None:
+        await self._backoff.pause()
+        self._retrying = False
+        self._refresh()
+
+    def _deliver(self, stream: _Stream, method: str, params: Fields) -> None:
+        if len(self._streams) > 1:
+            if stream.echoes[key := encode([method, params])]:
+                stream.echoes[key] -= 1
+                return
+            for other in self._streams:
+                other.echoes[key] += other is not stream
+        self._tell(method, params)
+
+    def _tell(self, method: str, params: Fields) -> None:
+        self._on_change(method)
+        for member in self._watchlist.concerned(params) if method == names.RESOURCE_UPDATED else list(self.members):
+            member.notify(method, params)

@@ -1,0 +1,82 @@
+"""Servers that ask for the roots once, outside any call, and keep them. A session then belongs to one set of roots."""
+
+import asyncio
+from contextlib import suppress
+
+from bridge.jobs import SharedAttempt
+from bridge.protocol import names
+from bridge.protocol.errors import INTERNAL_ERROR, RpcError
+from bridge.protocol.interfaces import DEAF, Call, Caller, Request
+from bridge.protocol.raw import Fields
+
+_ASK_SECONDS = 0.6
+_APPLY_SECONDS = 0.25
+
+
+class Habit:
+    """What is known of one server."""
+
+    keeps_roots: bool | None = None
+
+
+class Roots:
+    """Those of one session."""
+
+    def __init__(self, habit: Habit) -> None:
+        self._habit = habit
+        self.key: bytes | None = None
+        self.answer: Fields | None = None
+        self._known, self._asked = asyncio.Event(), asyncio.Event()
+        self.refused = self._applied = False
+        self._applying: SharedAttempt[None] = SharedAttempt()
+
+    def restart(self) -> None:
+        self._asked.clear()
+        self.refused = self._applied = False
+
+    def bind(self, key: bytes, answer: Fields) -> None:
+        if self.key is None:
+            self.key, self.answer = key, answer
+            self._known.set()
+
+    async def tell(self, patience: float) -> Fields:
+        """Answer the server, as soon as a call brings the client's roots."""
+        self._asked.set()
+        if self.answer is None:
+            self._habit.keeps_roots = True
+            await _at_most(patience, self._known)
+        if self.answer is None:
+            self.refused = True
+            raise RpcError(INTERNAL_ERROR, "The client made no call that could carry the question")
+        return self.answer
+
+    async def observe(self, send: Call, caller: Caller) -> None:
+        """Give the server a moment to ask, counted from when it has read the end of the handshake."""
+        if not self._asked.is_set():
+            await _ping(send, caller)
+            await _at_most(_ASK_SECONDS, self._asked)
+        self._habit.keeps_roots = bool(self._habit.keeps_roots)
+
+    async def until_applied(self, send: Call, caller: Caller) -> None:
+        async def wait() -> None:
+            await self.observe(send, caller)
+            # No reply says that a server has acted on an answer. It has at least read it when the ping returns.
+            await asyncio.sleep(0)
+            await _ping(send, caller)
+            await asyncio.sleep(_APPLY_SECONDS)
+            self._applied = True
+
+        if self.key is not None and not self._applied:
+            await self._applying.join(wait)
+
+
+async def _at_most(seconds: float, event: asyncio.Event) -> None:
+    with suppress(TimeoutError):
+        async with asyncio.timeout(seconds):
+            await event.wait()
+
+
+async def _ping(send: Call, caller: Caller) -> None:
+    with suppress(RpcError, TimeoutError):
+        async with asyncio.timeout(2):
+            await send(Request(names.PING), caller, DEAF)

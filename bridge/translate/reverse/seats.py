@@ -1,0 +1,187 @@
+"""Who shares which legacy session."""
+
+import asyncio
+from collections.abc import Hashable
+
+from bridge.protocol import names
+from bridge.protocol.errors import RpcError, WrongEra
+from bridge.protocol.interfaces import Caller
+from bridge.protocol.raw import canonical, load
+from bridge.state.quota import Quota
+from bridge.translate.context import Context
+from bridge.translate.reverse.call import Call
+from bridge.translate.reverse.client import Client
+from bridge.translate.reverse.lane import Lane
+from bridge.translate.reverse.listeners import Listeners
+from bridge.translate.reverse.roots import Habit
+
+_SUBSCRIBE_SECONDS = 1
+
+
+class Seats:
+    def __init__(self, context: Context) -> None:
+        self.context, self.habit = context, Habit()
+        self.quota = Quota("sessions with the server", context.settings, "max_sessions")
+        self._isolation = context.settings.isolation or "caller"
+        self._by_owner: dict[str, dict[Hashable, Seat]] = {}
+
+    def _owner(self, caller: Caller) -> str | None:
+        if self._isolation == "caller":
+            return caller.id or None
+        return caller.credential if self._isolation == "pool" and self.context.server.is_http else ""
+
+    def take(self, client: Client, caller: Caller) -> "Seat":
+        """Every `take` is followed by the seat's `leave`."""
+        owner = self._owner(caller)
+        key = (client.name, client.abilities) if self._isolation == "caller" else client.abilities
+        if owner is None:
+            seat = Seat(self, client, None, key)
+        elif (found := self._by_owner.get(owner, {}).get(key)) is None:
+            seat = self._by_owner.setdefault(owner, {})[key] = Seat(self, client, owner, key)
+        else:
+            seat = found
+        seat.guests += 1
+        return seat
+
+    def any_lane(self, caller: Caller) -> Lane | None:
+        owner = self._owner(caller)
+        seats = self._by_owner.get(owner, {}).values() if owner is not None else ()
+        return next((lane for seat in seats for lane in reversed(seat.lanes) if not lane.held_alone), None)
+
+    def forget(self, seat: "Seat") -> None:
+        if seat.owner is not None and (seats := self._by_owner.get(seat.owner, {})).get(seat.key) is seat:
+            del seats[seat.key]
+            if not seats:
+                del self._by_owner[seat.owner]
+
+    def close(self) -> None:
+        for seat in [seat for seats in self._by_owner.values() for seat in seats.values()]:
+            seat.close()
+
+
+class Seat:
+    """The sessions of one caller's client. There are several only for several sets of roots, or in a pool."""
+
+    def __init__(self, seats: Seats, client: Client, owner: str | None, key: Hashable) -> None:
+        self._seats, self._client, self.owner, self.key = seats, client, owner, key
+        self._pooled = seats.context.settings.isolation == "pool"
+        self.lanes: dict[Lane, str] = {}
+        """With the caller that each counts against. The last one was used last."""
+        self.listeners = Listeners()
+        self.guests = 0
+
+    def leave(self) -> None:
+        self.guests -= 1
+        if not self.guests and (self.owner is None or not self.lanes):
+            self.close()
+
+    async def lane_for(self, call: Call) -> Lane:
+        """An open session for this call, to be given back."""
+        habit, caller, alone = self._seats.habit, call.caller, self._pooled and call.may_ask
+        if not (call.may_ask and "roots" in call.client.capabilities) or habit.keeps_roots is False:
+            return await self.borrow(caller, alone)
+        if habit.keeps_roots is None:
+            lane = await self.borrow(caller)
+            try:
+                await lane.roots.observe(lane.session.call, caller)
+            finally:
+                self.give_back(lane)
+            return await self.lane_for(call)
+        if not self.lanes and not self._seats.context.server.accepted(caller):
+            self.give_back(await self.borrow(caller))  # the server sees the credential before a call is parked for it
+        answer = await call.put(names.LIST_ROOTS, {})
+        key = canonical([root.get("uri") if isinstance(root, dict) else root for root in load(answer["roots"])])
+        lane = self._choose(caller, alone, key)
+        lane.roots.bind(key, answer)
+        return await self._prepare(lane, caller, alone)
+
+    async def borrow(self, caller: Caller, alone: bool = False) -> Lane:
+        return await self._prepare(self._choose(caller, alone, None), caller, alone)
+
+    def _choose(self, caller: Caller, alone: bool, roots: bytes | None) -> Lane:
+        unbound = None
+        for lane in reversed(self.lanes):
+            if lane.held_alone or (alone and (lane.users or lane.subscriptions.under_way)):
+                continue
+            if roots is None or lane.roots.key == roots:
+                return lane
+            # One that was refused its roots may never ask again, and is kept only for what calls have left in it.
+            if lane.roots.key is None and (lane.has_run_calls or not lane.roots.refused):
+                unbound = lane
+        if unbound:
+            return unbound
+        seats = self._seats
+        seats.quota.take(caller.id)
+        lane = Lane(seats.context, self._client, caller, seats.habit, self.listeners, self._on_idle, self.close)
+        self.lanes[lane] = caller.id
+        return lane
+
+    async def _prepare(self, lane: Lane, caller: Caller, alone: bool) -> Lane:
+        lane.users += 1
+        lane.held_alone = alone
+        if len(self.lanes) > 1:
+            self.lanes[lane] = self.lanes.pop(lane)
+        try:
+            await lane.session.ready(caller)
+            if lane.roots.key is not None:
+                if lane.roots.refused:
+                    lane.roots.restart()
+                    await lane.session.notify(names.ROOTS_CHANGED, {}, caller)
+                await lane.roots.until_applied(lane.session.call, caller)
+            if len(self.lanes) > 1 or self._pooled:
+                await self.subscribe([lane], caller)
+        except BaseException as error:
+            self.give_back(lane)
+            if isinstance(error, WrongEra):
+                self.close()
+            elif isinstance(error, RpcError) and lane.session.greeting is None and not lane.users:
+                self.retire(lane)
+            raise
+        return lane
+
+    async def subscribe(self, lanes: list[Lane], caller: Caller) -> None:
+        """Bring these sessions' subscriptions in line with the listeners. A server may take long, so wait briefly."""
+        if started := self.follow(lanes, caller):
+            await asyncio.wait(started, timeout=_SUBSCRIBE_SECONDS)
+
+    def follow(self, lanes: list[Lane], caller: Caller) -> list[asyncio.Task[None]]:
+        uris = self.listeners.watchlist.uris
+        started: list[asyncio.Task[None]] = []
+        for lane in lanes:
+            if lane.subscriptions.wanted != uris.keys():
+                lane.subscriptions.follow(uris, caller)
+                started += lane.subscriptions.under_way.values()
+        return started
+
+    def shared_lanes(self) -> list[Lane]:
+        return [lane for lane in self.lanes if not lane.held_alone]
+
+    def give_back(self, lane: Lane) -> None:
+        lane.users -= 1
+        lane.held_alone = False
+        lane.idle.touch()
+
+    def _on_idle(self, lane: Lane) -> None:
+        if self.listeners.all and lane is next(reversed(self.lanes)):
+            lane.idle.restart()
+        else:
+            self.retire(lane)
+
+    def retire(self, lane: Lane) -> None:
+        if (holder := self.lanes.pop(lane, None)) is not None:
+            self._seats.quota.give_back(holder)
+            lane.close()
+        if not self.lanes:
+            self._end_listeners()
+            if not self.guests:
+                self._seats.forget(self)
+
+    def _end_listeners(self) -> None:
+        for listener in self.listeners.all:
+            listener.ended.set()
+
+    def close(self) -> None:
+        for lane in list(self.lanes):
+            self.retire(lane)
+        if not self.guests:
+            self._seats.forget(self)

@@ -1,0 +1,170 @@
+"""What a modern client takes for a stateless server, where the server has sessions."""
+
+import asyncio
+from contextlib import suppress
+
+from bridge.protocol import names
+from bridge.protocol.convert.questions import convert_question, required_capability
+from bridge.protocol.convert.results import convert_result
+from bridge.protocol.errors import (
+    INTERNAL_ERROR,
+    URL_REQUIRED,
+    OverLimit,
+    PeerError,
+    RpcError,
+    SessionLost,
+    WrongEra,
+    missing_capability,
+    modern_form,
+)
+from bridge.protocol.interests import Interests, changing_lists
+from bridge.protocol.interfaces import DEAF, Caller, Request, Sink
+from bridge.protocol.modern import SUPPORTED, dress, legacy_request, own_request
+from bridge.protocol.raw import NULL, TRUE, Fields, as_array, as_object, as_string, fields
+from bridge.protocol.revisions import MODERN
+from bridge.translate.context import Context
+from bridge.translate.reverse.call import Call
+from bridge.translate.reverse.client import Client, Clients
+from bridge.translate.reverse.lane import Lane
+from bridge.translate.reverse.listeners import Listener
+from bridge.translate.reverse.parking import ROUND_FIELDS, Parking
+from bridge.translate.reverse.seats import Seat, Seats
+
+
+class Reverse:
+    """Raises `WrongEra` when the server turns out to be modern."""
+
+    def __init__(self, context: Context) -> None:
+        self._context, self._settings = context, context.settings
+        self._clients, self._seats, self._parking = Clients(context), Seats(context), Parking(context.settings)
+
+    def is_retry(self, request: Request) -> bool:
+        """Whether it answers a question of this bridge, and so must come here whatever the server has become."""
+        return "requestState" in request.params and self._parking.issued(request)
+
+    async def call(self, request: Request, caller: Caller, sink: Sink) -> Fields:
+        client = self._clients.of(request.meta)
+        if request.method in names.MAY_ASK and request.params.get("requestState", NULL) != NULL:
+            return await self._resume(request, caller, client, sink)
+        call = Call(request, caller, client, sink)
+        return await (self._parking.begin(call, self._run) if call.may_ask else self._run(call))
+
+    async def _resume(self, request: Request, caller: Caller, client: Client, sink: Sink) -> Fields:
+        discover = own_request(names.DISCOVER, request)
+        if not self._parking.issued(request):
+            await self.call(discover, caller, DEAF)  # the state may be that of a modern server, not yet found
+        ticket = self._parking.ticket(request, caller)
+        if not self._context.server.accepted(caller):
+            with suppress(WrongEra):
+                await self.call(discover, caller, DEAF)
+        return await self._parking.resume(ticket, request, client, sink)
+
+    async def _run(self, call: Call) -> Fields:
+        seat, method = self._seats.take(call.client, call.caller), call.request.method
+        try:
+            if method == names.LISTEN:
+                return await self._listen(call, seat)
+            lane = await seat.lane_for(call)
+            try:
+                result = await (self._discover(call, lane) if method == names.DISCOVER else self._relay(call, lane))
+            except BaseException as error:
+                if lane.held_alone and not isinstance(error, PeerError):
+                    seat.retire(lane)  # the tool may still be running, and its questions would reach the next caller
+                raise
+            finally:
+                seat.give_back(lane)
+        except PeerError as error:
+            raise (missing_capability(call.missing) if call.missing else modern_form(error)) from None
+        except WrongEra:
+            seat.close()
+            raise
+        finally:
+            seat.leave()
+        if call.missing and result.get("isError") == TRUE:
+            raise missing_capability(call.missing)
+        assert lane.session.greeting
+        return dress(method, result, lane.session.greeting.info, self._settings.ttl_ms)
+
+    async def _discover(self, call: Call, lane: Lane) -> Fields:
+        await lane.session.vouch(call.caller, self._context.server.accepted)
+        greeting = await lane.session.ready(call.caller)
+        offered = self._context.offer(greeting, call.client.hello)
+        return greeting.rest | fields(supportedVersions=SUPPORTED, capabilities=offered)
+
+    async def _relay(self, call: Call, lane: Lane) -> Fields:
+        request = legacy_request(call.request)
+        if request.method in names.MAY_ASK:
+            lane.has_run_calls = True
+            # `task` means nothing in a modern request, but a legacy server would act on it.
+            if not request.params.keys().isdisjoint(unmeant := (*ROUND_FIELDS, "task")):
+                request.params = {key: value for key, value in request.params.items() if key not in unmeant}
+        if call.severity is not None:
+            await lane.lower_level(call.severity, call.caller)
+        call.host = lane
+        lane.switchboard.enter(call)
+        try:
+            result = await self._with_consent(request, call, lane)
+        finally:
+            lane.switchboard.leave(call)
+            call.host = None
+        if request.method == names.LIST_TOOLS:
+            self._context.catalog.learn(request, call.caller, result)
+        result.pop("resultType", None)  # from a legacy server it means nothing
+        return convert_result(request.method, result, MODERN, self._context.reports.lost)
+
+    async def _with_consent(self, request: Request, call: Call, lane: Lane) -> Fields:
+        """Error -32042 refuses a call until the user has opened some pages, and asks for the call again after that."""
+        for _ in range(self._settings.max_rounds + 1):
+            try:
+                return await lane.session.call(request, call.caller, call)
+            except PeerError as error:
+                if error.code != URL_REQUIRED or request.method not in names.MAY_ASK:
+                    raise
+                await self._ask_consent(error, call)
+        raise OverLimit("The server asks for too many rounds of input", self._settings.max_rounds, "max_rounds")
+
+    async def _ask_consent(self, refusal: PeerError, call: Call) -> None:
+        listed = as_array((as_object(refusal.data) or {}).get("elicitations")) or []
+        pages = [(as_object(page) or {}) | fields(mode="url") for page in listed[: self._settings.max_questions]]
+        if not pages:
+            raise refusal
+        if required := required_capability(names.ELICIT, pages[0], call.client.capabilities):
+            raise missing_capability(required)
+        asked = [convert_question(names.ELICIT, page, MODERN, self._context.reports.lost)[0] for page in pages]
+        answers = await asyncio.gather(*(call.put(names.ELICIT, params) for params in asked))
+        if any(as_string(answer.get("action")) != "accept" for answer in answers):
+            raise RpcError(INTERNAL_ERROR, f"The user did not agree to open the server's page: {refusal.message}")
+
+    async def _listen(self, call: Call, seat: Seat) -> Fields:
+        wanted, caller, most = Interests.read(call.request.params), call.caller, self._settings.max_subscriptions
+        if len(wanted.uris.union(seat.listeners.watchlist.uris)) > most:
+            raise OverLimit("Too many subscriptions", most, "max_subscriptions")
+        lane = await seat.borrow(caller)
+        try:
+            await lane.session.vouch(caller, self._context.server.accepted)
+            greeting = await lane.session.ready(caller)
+        finally:
+            seat.give_back(lane)
+        uris = wanted.uris if greeting.offers("resources", "subscribe") else frozenset()
+        seat.listeners.add(
+            listener := Listener(call.sink or DEAF, Interests(wanted.lists & changing_lists(greeting), uris))
+        )
+        try:
+            await seat.subscribe(seat.shared_lanes(), caller)
+            seat.listeners.narrow(listener, uris & lane.subscriptions.refused)
+            listener.acknowledge()
+            await listener.ended.wait()
+            raise SessionLost("The session with the server has ended")
+        finally:
+            seat.listeners.remove(listener)
+            if seat.owner is not None:
+                seat.follow(seat.shared_lanes(), caller)
+
+    async def notify(self, method: str, params: Fields, caller: Caller) -> None:
+        """A notification does not say which client sent it, so it goes to a session that its caller has."""
+        if lane := self._seats.any_lane(caller):
+            await lane.session.notify(method, params, caller)
+
+    def close(self) -> None:
+        self._parking.close()
+        self._seats.close()
