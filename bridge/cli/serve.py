@@ -1,0 +1,67 @@
+"""The `serve` command."""
+
+import asyncio
+import errno
+import os
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+
+from aiohttp import web
+from yarl import URL
+
+from bridge.cli.options import UsageError
+from bridge.cli.wiring import open_desk
+from bridge.config import MIB, ListenerSettings, ServerSettings
+from bridge.front.http import HttpFront, is_private
+from bridge.log import log
+
+_HEADER_BYTES = 64 * 1024
+"""Tokens and mirrored arguments outgrow aiohttp's 8 KB."""
+_FLUSH_SECONDS = 0.5
+
+
+async def serve(listener: ListenerSettings, server: ServerSettings, stop: asyncio.Event) -> int:
+    async with listening(listener, server) as address:
+        log.info("listening", mcp=str(address / "mcp"), sse=str(address / "sse"))
+        await stop.wait()
+        log.info("shutting down")
+    return 0
+
+
+@asynccontextmanager
+async def listening(listener: ListenerSettings, server: ServerSettings) -> AsyncIterator[URL]:
+    if server.command and server.isolation is None and not is_private(listener):
+        raise UsageError(
+            "a command would be served beyond this machine, with nothing to say who may call it. "
+            "If something in front of the bridge sees to that, choose an --isolation"
+        )
+    async with open_desk(server) as desk:
+        front = HttpFront(listener, desk)
+        handler = web.Server(
+            front.handle, handler_cancellation=True, access_log=None, max_field_size=_HEADER_BYTES, read_bufsize=MIB
+        )
+        runner = web.ServerRunner(handler, shutdown_timeout=_FLUSH_SECONDS)
+        await runner.setup()
+        try:
+            yield await _bind(runner, listener)
+        finally:
+            # The port stays open meanwhile, since a call in flight may need its client's answer.
+            await front.drain()
+            await runner.cleanup()
+
+
+async def _bind(runner: web.ServerRunner, settings: ListenerSettings) -> URL:
+    host, port = settings.host or "127.0.0.1", settings.port
+    try:
+        await web.TCPSite(runner, host, port, backlog=1024).start()
+        port = runner.addresses[0][1]
+        if settings.host is None:  # `localhost` may mean either address to a client
+            try:
+                await web.TCPSite(runner, "::1", port, backlog=1024).start()
+            except OSError as error:
+                if error.errno == errno.EADDRINUSE and settings.port:  # else IPv6 is off
+                    raise
+    except OSError as error:
+        why = os.strerror(error.errno) if error.errno and error.errno > 0 else "no such host"
+        raise UsageError(f"cannot listen on {host} port {port}: {why}. Choose another --port or --host") from None
+    return URL.build(scheme="http", host=host, port=port)

@@ -1,0 +1,13 @@
+"""The `stdio` command."""
+
+import asyncio
+
+from bridge.cli.wiring import open_desk
+from bridge.config import ServerSettings
+from bridge.front.stdio import StdioFront
+
+
+async def stdio(server: ServerSettings, stop: asyncio.Event) -> int:
+    async with open_desk(server) as desk:
+        await StdioFront(desk).serve(stop)
+    return 0

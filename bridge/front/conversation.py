@@ -1,0 +1,200 @@
+"""One client's connection or session, on any transport: which of its messages goes where, and the way back."""
+
+from functools import partial
+
+from bridge.front.desk import Desk, pass_notification
+from bridge.front.exchange import Exchange
+from bridge.front.inquiries import Inquiries
+from bridge.front.outlets import Batch, Outlet
+from bridge.protocol import names
+from bridge.protocol.errors import INVALID_PARAMS, INVALID_REQUEST, Interrupted, OverLimit, RpcError
+from bridge.protocol.handshake import Hello
+from bridge.protocol.interfaces import Call, Caller, Request, Sink
+from bridge.protocol.message import Id, Malformed, Message, Parsed, with_meta, write_error, write_notification
+from bridge.protocol.modern import claims_modern, validate
+from bridge.protocol.raw import Fields, load
+from bridge.protocol.revisions import Feature
+from bridge.route.legacy import LegacyView
+
+_HELD_NOTIFICATIONS = 256
+
+
+class Conversation:
+    """`background` carries what belongs to no call. On stdio and HTTP+SSE it is every call's outlet too."""
+
+    __slots__ = (
+        "_calls",
+        "_desk",
+        "_gap",
+        "_held",
+        "_inquiries",
+        "_ready",
+        "_unasked",
+        "background",
+        "session",
+    )
+
+    def __init__(self, desk: Desk, background: Outlet | None) -> None:
+        self._desk, self.background = desk, background
+        self.session: LegacyView | None = None
+        self._calls: dict[Id, Exchange] = {}
+        self._inquiries = Inquiries()
+        self._ready = self._gap = False
+        self._held: dict[bytes, None] = {}
+        self._unasked: list[bytes] = []
+
+    @property
+    def busy(self) -> bool:
+        return bool(self._calls) or self.listening
+
+    def receive(self, parsed: Parsed | list[Parsed], caller: Caller, outlet: Outlet) -> None:
+        """Ends with one `outlet.finish`, now or later."""
+        if not isinstance(parsed, list):
+            return self._receive_one(parsed, caller, outlet)
+        most = self._desk.limits.max_batch
+        refusal: RpcError
+        if self.session is None or not self.session.revision.has(Feature.BATCHES):
+            refusal = RpcError(INVALID_REQUEST, "Only a 2025-03-26 session may send a batch", status=400)
+        elif any(isinstance(message, Message) and message.method == names.INITIALIZE for message in parsed):
+            refusal = RpcError(INVALID_REQUEST, "initialize cannot be part of a batch", status=400)
+        elif len(parsed) > most:
+            refusal = OverLimit("The batch has too many messages", most, "max_batch", 413)
+        else:
+            batch = Batch(outlet, len(parsed))
+            for message in parsed:
+                self._receive_one(message, caller, batch)
+            return None
+        return outlet.finish(write_error(None, refusal), Malformed(refusal.code, refusal.message))
+
+    def _receive_one(self, message: Parsed, caller: Caller, outlet: Outlet) -> None:
+        if isinstance(message, Malformed):
+            if message.is_response:  # its id is the bridge's, and an error under it would fail a call of the client's
+                self._inquiries.answer(message)
+            return outlet.finish(write_error(None if message.is_response else message.id, message), message)
+        if message.method is None:
+            self._inquiries.answer(message)
+            return outlet.finish(None)
+        id = message.id if isinstance(message.id, int | str) else None
+        try:
+            request = message.request()
+            send = self._notification(request) if id is None else self._request(id, request, caller)
+            if send is None:
+                return outlet.finish(None)
+            exchange = Exchange(self._desk.exchanges, id, outlet, self)
+            exchange.start(send, request, caller, self)
+        except RpcError as error:
+            return outlet.finish(None if id is None else write_error(id, error), error)
+        if id is not None:
+            self._calls[id] = exchange
+        if self._unasked or not self._ready:
+            self._ready |= id is not None and request.method not in (names.INITIALIZE, names.PING)
+            self.flush()
+        return None
+
+    def _request(self, id: Id, request: Request, caller: Caller) -> Call:
+        if id in self._calls:
+            raise RpcError(INVALID_REQUEST, "A request with this id is still in flight")
+        self._desk.check_open(request)
+        if request.meta and claims_modern(request):
+            validate(request)
+            return self._desk.route.call
+        if request.method == names.INITIALIZE:
+            # The session exists from now on, since a client may send more without waiting for the result.
+            hello = Hello.from_initialize(with_meta(request.params, request.meta))
+            if self.session:
+                self.session.close()
+            self.session, self._ready = self._desk.route.session(hello, caller, self), False
+        if self.session:
+            return self.session.call
+        if request.method == names.PING:
+            return _pong
+        raise RpcError(
+            INVALID_PARAMS, f"Begin with initialize, or give {names.VERSION_KEY} and {names.CAPABILITIES_KEY} in _meta"
+        )
+
+    def _notification(self, request: Request) -> Call | None:
+        if request.method == names.INITIALIZED:
+            self._ready = True
+            self.flush()
+        elif request.method == names.CANCELLED:
+            id = load(request.params.get("requestId"))
+            if type(id) in (int, str) and (call := self._calls.get(id)) and call.method != names.INITIALIZE:
+                call.stop()
+        else:
+            return partial(pass_notification, self.session or self._desk.route)
+        return None
+
+    def ended(self, exchange: Exchange) -> None:
+        if exchange.id is not None:
+            self._calls.pop(exchange.id, None)
+
+    @property
+    def listening(self) -> bool:
+        return self.background is not None and self.background.live
+
+    def _outlet(self, *, riding: bool) -> Outlet | None:
+        """The way for a message with no stream of its own. Some clients fail on any before the handshake's end."""
+        if not self._ready:
+            return None
+        if riding:
+            for call in self._calls.values():
+                if call.outlet.live and call.method != names.INITIALIZE:
+                    return call.outlet
+        return self.background if self.listening else None
+
+    def notify(self, method: str, params: Fields) -> None:
+        message = write_notification(method, params)
+        if outlet := self._outlet(riding=method not in names.CHANGES):
+            outlet.notify(message)
+        elif (
+            len(self._held) < _HELD_NOTIFICATIONS
+            and len(message) < self._desk.limits.max_backlog_bytes // _HELD_NOTIFICATIONS
+        ):
+            self._held[message] = None
+        else:
+            self._gap |= method in names.CHANGES
+
+    async def ask(self, method: str, params: Fields) -> Fields:
+        return await self.put(method, params, None)
+
+    async def put(self, method: str, params: Fields, outlet: Outlet | None) -> Fields:
+        return await self._inquiries.put(method, params, partial(self._send, outlet), self._recall)
+
+    def _send(self, preferred: Outlet | None, message: bytes) -> None:
+        if outlet := preferred if preferred and preferred.open else self._outlet(riding=True):
+            outlet.send(message)
+        elif len(self._unasked) < self._desk.limits.max_questions:
+            self._unasked.append(message)
+
+    def _recall(self, message: bytes) -> bool:
+        if held := message in self._unasked:
+            self._unasked.remove(message)
+        return held
+
+    def flush(self, *, after_a_gap: bool = False) -> None:
+        """Send what was held, now that there may be a way."""
+        self._gap |= after_a_gap
+        if self._unasked and (outlet := self._outlet(riding=True)):
+            unasked, self._unasked = self._unasked, []
+            for message in unasked:
+                outlet.send(message)
+        if self.session and (outlet := self._outlet(riding=False)):
+            held, gap, self._held, self._gap = self._held, self._gap, {}, False
+            for message in held:
+                outlet.notify(message)
+            self.session.attend(gap)
+
+    def hang_up(self) -> None:
+        """The client will say no more."""
+        self._inquiries.refuse_all("The client has gone")
+
+    def close(self) -> None:
+        self.hang_up()
+        for call in list(self._calls.values()):
+            call.stop(Interrupted("The session ended during the call"))
+        if self.session:
+            self.session.close()
+
+
+async def _pong(request: Request, caller: Caller, sink: Sink) -> Fields:
+    return {}

@@ -1,0 +1,162 @@
+"""Requests in flight. Each ends exactly once: with its response, an error or a cancellation."""
+
+import asyncio
+from collections.abc import Hashable
+from contextlib import suppress
+from typing import Protocol
+
+from bridge.config import Limits
+from bridge.front.outlets import Outlet
+from bridge.log import log
+from bridge.protocol import names
+from bridge.protocol.errors import (
+    INTERNAL_ERROR,
+    METHOD_NOT_FOUND,
+    Interrupted,
+    Refused,
+    RpcError,
+    UpstreamFailure,
+)
+from bridge.protocol.interfaces import Call, Caller, Request
+from bridge.protocol.message import Id, with_meta, write_error, write_notification, write_result
+from bridge.protocol.modern import COMPLETE
+from bridge.protocol.raw import Fields, as_object, raw
+from bridge.state.quota import Quota
+from bridge.timers import Ticker
+
+_TICKS = 20
+"""A call's silence is counted in this many steps of its timeout."""
+
+
+class Peer(Protocol):
+    """A client that stays connected between requests."""
+
+    async def put(self, method: str, params: Fields, outlet: Outlet | None) -> Fields: ...
+
+    def ended(self, exchange: "Exchange") -> None: ...
+
+
+class Exchange:
+    """The sink of one request. Its id is None for a notification, which takes the same way."""
+
+    __slots__ = ("_exchanges", "_holder", "_peer", "_silence", "_task", "id", "method", "outlet", "over")
+
+    def __init__(self, exchanges: "Exchanges", id: Id | None, outlet: Outlet, peer: Peer | None) -> None:
+        self._exchanges, self.id, self.outlet, self._peer = exchanges, id, outlet, peer
+        self._silence = 0
+        self.over = True
+
+    def start(self, send: Call, request: Request, caller: Caller, holder: Hashable) -> None:
+        """Raises `RpcError` if there is no room for it."""
+        self._exchanges.admit(self, holder)
+        self.method, self._holder, self.over = request.method, holder, False
+        self._task = asyncio.create_task(self._run(send, request, caller))
+
+    async def _run(self, send: Call, request: Request, caller: Caller) -> None:
+        try:
+            result = await send(request, caller, self)
+            if self.method == names.LISTEN:
+                self._end_listening(result)
+            else:
+                self._end(None if self.id is None else write_result(self.id, result))
+        except RpcError as error:
+            if isinstance(error, UpstreamFailure) and not isinstance(error, Refused):
+                log.warning("no answer from the server", method=self.method, reason=error.message)
+            self.fail(error)
+        except asyncio.CancelledError:
+            self.fail(Interrupted("The session ended during the call"))
+            raise
+        except Exception:
+            log.exception("request failed", method=self.method)
+            self.fail(RpcError(INTERNAL_ERROR, "The bridge failed on this request. Its log has the cause"))
+
+    def _tagged(self, holder: Fields) -> Fields:
+        if self.method != names.LISTEN:
+            return holder
+        return with_meta(holder, (as_object(holder.get("_meta")) or {}) | {names.SUBSCRIPTION_KEY: raw(self.id)})
+
+    def notify(self, method: str, params: Fields) -> None:
+        if not self.over:
+            self._silence = 0
+            message = write_notification(method, self._tagged(params))
+            (self.outlet.send if method == names.ACKNOWLEDGED else self.outlet.notify)(message)
+
+    async def ask(self, method: str, params: Fields) -> Fields:
+        if self._peer is None:
+            raise RpcError(METHOD_NOT_FOUND, f"This client cannot be asked {method}")
+        self._silence = 0
+        try:
+            return await self._peer.put(method, params, None if self.over else self.outlet)
+        finally:
+            self._silence = 0
+
+    def tick(self) -> None:
+        self._silence += 1
+        if self._silence > _TICKS and self.method != names.LISTEN:
+            seconds = self._exchanges.limits.call_timeout
+            self.stop(Interrupted(f"The call made no progress for {seconds:g} s (--call-timeout)"))
+
+    def stop(self, error: RpcError | None = None) -> None:
+        """Cancel the call upstream. Without an error the client gets no response, as it asked."""
+        if not self.over:
+            self._task.cancel()
+            if error:
+                self.fail(error)
+            else:
+                self._end(None)
+
+    def wind_up(self) -> None:
+        """End a subscription in the way that tells its client that nothing broke."""
+        self._task.cancel()
+        self._end_listening({})
+
+    def _end_listening(self, result: Fields) -> None:
+        if self.id is None or self.over:
+            return self._end(None)
+        self._end(write_result(self.id, self._tagged(result | {"resultType": COMPLETE})))
+        if self._peer:  # on stdio there is no stream to close
+            self.outlet.send(write_notification(names.CANCELLED, self._tagged({"requestId": raw(self.id)})))
+        return None
+
+    def fail(self, error: RpcError) -> None:
+        self._end(None if self.id is None else write_error(self.id, error), error)
+
+    def _end(self, response: bytes | None, error: RpcError | None = None) -> None:
+        if not self.over:
+            self.over = True
+            self._exchanges.release(self, self._holder)
+            self.outlet.finish(response, error)
+            if self._peer:
+                self._peer.ended(self)
+
+
+class Exchanges:
+    """Those of one server."""
+
+    def __init__(self, limits: Limits) -> None:
+        self.limits, self._quota = limits, Quota("requests in flight", limits, "max_calls")
+        self._running: Ticker[Exchange] = Ticker(limits.call_timeout / _TICKS)
+        self._emptied: asyncio.Event | None = None
+
+    def admit(self, exchange: Exchange, holder: Hashable) -> None:
+        self._quota.take(holder)
+        self._running.add(exchange)
+
+    def release(self, exchange: Exchange, holder: Hashable) -> None:
+        self._quota.give_back(holder)
+        self._running.members.discard(exchange)
+        if self._emptied and not self._running.members:
+            self._emptied.set()
+
+    async def drain(self, seconds: float) -> None:
+        """Let the calls in flight finish, and fail those that take too long."""
+        self._emptied = asyncio.Event()
+        for exchange in list(self._running.members):
+            if exchange.method == names.LISTEN:
+                exchange.wind_up()
+        if self._running.members:
+            with suppress(TimeoutError):
+                async with asyncio.timeout(seconds):
+                    await self._emptied.wait()
+        for exchange in list(self._running.members):
+            exchange.stop(Interrupted("The bridge shut down during the call"))

@@ -1,0 +1,58 @@
+"""Where the messages of one request go, whatever the transport."""
+
+from typing import Protocol
+
+from bridge.protocol.errors import RpcError
+
+
+class Outlet(Protocol):
+    @property
+    def open(self) -> bool:
+        """It can carry more than the response, though perhaps only once its reader has come back."""
+
+    @property
+    def live(self) -> bool:
+        """It is open, and somebody reads it at this moment."""
+
+    def notify(self, message: bytes) -> None:
+        """A message that a reader who is far behind may lose."""
+
+    def send(self, message: bytes) -> None:
+        """A message that must arrive."""
+
+    def finish(self, response: bytes | None, error: RpcError | None = None) -> None:
+        """Called once for each incoming message. There is no response to a notification or a cancelled request."""
+
+
+class Batch:
+    """Gathers the responses to a batch into one array."""
+
+    def __init__(self, outlet: Outlet, size: int) -> None:
+        self._outlet, self._waiting = outlet, size
+        self._responses: list[bytes] = []
+        self._refusals: list[RpcError] = []
+
+    @property
+    def open(self) -> bool:
+        return self._outlet.open
+
+    @property
+    def live(self) -> bool:
+        return self._outlet.live
+
+    def notify(self, message: bytes) -> None:
+        self._outlet.notify(message)
+
+    def send(self, message: bytes) -> None:
+        self._outlet.send(message)
+
+    def finish(self, response: bytes | None, error: RpcError | None = None) -> None:
+        if response is not None:
+            self._responses.append(response)
+        if error and error.legacy_status() != 200:
+            self._refusals.append(error)
+        self._waiting -= 1
+        if not self._waiting:
+            # A client repeats a refused batch whole, which is safe only if none of it ran.
+            refusal = self._refusals[0] if self._refusals and len(self._refusals) >= len(self._responses) else None
+            self._outlet.finish(b"[%s]" % b",".join(self._responses) if self._responses else None, refusal)

@@ -1,0 +1,32 @@
+"""Streams that have ended, kept for a while for a client that did not get all of them."""
+
+from cachetools import TTLCache
+
+from bridge.config import MIB, Limits
+from bridge.front.stream import Stream
+
+_WRITTEN_BYTES = 8 * MIB
+_OVERHEAD = 2048
+
+Key = tuple[str, str, bytes]
+"""The session, the caller and the stream's name."""
+
+
+class Replays:
+    def __init__(self, limits: Limits) -> None:
+        # What was written to the end nearly always arrives, and must not push out what certainly did not.
+        self._broken = _shelf(limits.max_replay_bytes, limits.replay_timeout)
+        self._written = _shelf(min(limits.max_replay_bytes, _WRITTEN_BYTES), limits.replay_timeout)
+
+    def keep(self, key: Key, stream: Stream, *, written: bool) -> None:
+        self._broken.pop(key, None)
+        store = self._written if written else self._broken
+        if stream.size + _OVERHEAD <= store.maxsize:
+            store[key] = stream
+
+    def get(self, key: Key) -> Stream | None:
+        return self._broken.get(key) or self._written.get(key)
+
+
+def _shelf(size: int, seconds: float) -> TTLCache[Key, Stream]:
+    return TTLCache(size, seconds, getsizeof=lambda stream: stream.size + _OVERHEAD)

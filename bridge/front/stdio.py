@@ -1,0 +1,73 @@
+"""The client that launched the bridge, with one message to a line."""
+
+import asyncio
+
+from bridge.front.conversation import Conversation
+from bridge.front.desk import Desk
+from bridge.log import log
+from bridge.protocol.errors import RpcError
+from bridge.protocol.framing import LineReader, TooLong, write_line
+from bridge.protocol.interfaces import LOCAL_USER
+from bridge.protocol.message import Malformed, from_client, salvage
+from bridge.system.pipes import Console
+
+
+class StdioFront:
+    """It is also the outlet of every request."""
+
+    open = live = True
+    _console: Console
+
+    def __init__(self, desk: Desk) -> None:
+        self._desk, self._conversation = desk, Conversation(desk, self)
+        self._lines = LineReader(desk.limits.max_message_bytes)
+        self._notified = 0
+        """Bytes of notifications since the client was last up to date."""
+        self._shedding = False
+
+    async def serve(self, stop: asyncio.Event) -> None:
+        """Until stdin ends, stdout breaks or `stop` is set."""
+
+        def on_end() -> None:
+            self._on_input(b"\n")  # the last line may lack an end
+            self._conversation.hang_up()
+            stop.set()
+
+        def on_broken() -> None:
+            self._conversation.close()
+            stop.set()
+
+        self._console = await Console.open(self._on_input, on_end, on_broken)
+        try:
+            await stop.wait()
+            await self._desk.drain()
+        finally:
+            self._conversation.close()
+            await self._console.close()
+
+    def _on_input(self, chunk: bytes) -> None:
+        for line in self._lines.feed(chunk):
+            if isinstance(line, TooLong):
+                too_long = self._desk.too_long()
+                refusal = Malformed(too_long.code, too_long.message)
+                refusal.id, refusal.is_response = salvage(*line)
+                self._conversation.receive(refusal, LOCAL_USER, self)
+            elif line and not line.isspace():
+                self._conversation.receive(from_client(line, self._desk.limits.max_depth), LOCAL_USER, self)
+
+    def notify(self, message: bytes) -> None:
+        self._notified = min(self._notified, self._console.backlog)
+        if self._notified <= self._desk.limits.max_backlog_bytes:
+            self._notified += len(message)
+            self._shedding &= self._console.backlog > 0
+            self.send(message)
+        elif not self._shedding:
+            self._shedding = True
+            log.warning("the client does not read; dropping notifications", setting="--max-backlog-bytes")
+
+    def send(self, message: bytes) -> None:
+        self._console.write(write_line(message))
+
+    def finish(self, response: bytes | None, error: RpcError | None = None) -> None:
+        if response is not None:
+            self.send(response)

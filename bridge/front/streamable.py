@@ -1,0 +1,186 @@
+"""Streamable HTTP, for clients of both eras at one address."""
+
+from functools import partial
+
+from aiohttp import hdrs, web
+
+from bridge.front.desk import Desk, pass_notification
+from bridge.front.exchange import Exchange
+from bridge.front.replays import Replays
+from bridge.front.sessions import HttpSession, Sessions
+from bridge.front.stream import Stream
+from bridge.front.visit import Visit
+from bridge.protocol import headers, names
+from bridge.protocol.errors import INVALID_REQUEST, RpcError
+from bridge.protocol.framing import write_event
+from bridge.protocol.interfaces import Call, Request
+from bridge.protocol.message import Malformed, Message, Parsed
+from bridge.protocol.modern import claims_modern, validate
+from bridge.protocol.revisions import LEGACY, Feature
+
+_LISTENING = b"0"
+"""The name of the stream that GET opens."""
+_ONLY_BETWEEN_LEGACY_PEERS = (names.CANCELLED, names.INITIALIZED)
+
+
+class Streamable:
+    def __init__(self, desk: Desk) -> None:
+        self._desk, self._sessions, self._replays = desk, Sessions(desk), Replays(desk.limits)
+        self._backlog = desk.limits.max_backlog_bytes
+
+    async def handle(self, visit: Visit) -> web.StreamResponse:
+        method, id = visit.request.method, visit.request.headers.get(headers.SESSION)
+        if method == hdrs.METH_POST:
+            return await self._post(visit, id)
+        if id is None or method not in (hdrs.METH_GET, hdrs.METH_DELETE):
+            why = f"This is an MCP endpoint. It takes POST, and GET or DELETE with an {headers.SESSION}"
+            raise RpcError(INVALID_REQUEST, why, status=405, headers=[(hdrs.ALLOW, "POST")])
+        session = await self._session(visit, id)
+        if method == hdrs.METH_GET:
+            return await self._get(visit, session)
+        self._sessions.end(session)
+        return visit.empty(200)
+
+    async def _post(self, visit: Visit, id: str | None) -> web.StreamResponse:
+        parsed = await visit.read(self._desk)
+        if isinstance(parsed, Message) and parsed.method is not None:
+            request, version = parsed.request(), visit.request.headers.get(headers.VERSION)
+            if request.meta and claims_modern(request):
+                return await self._modern(visit, request)
+            if request.method == names.INITIALIZE and visit.id is not None:
+                return await self._initialize(visit, parsed)
+            if id is None and (names.VERSION_KEY in request.meta or (version is not None and version not in LEGACY)):
+                return await self._modern(visit, request)
+        if id is None:
+            why = f"No {headers.SESSION} header. Begin with initialize, or describe the client in _meta"
+            raise parsed if isinstance(parsed, Malformed) else RpcError(INVALID_REQUEST, why, status=400)
+        return await self._legacy(visit, await self._session(visit, id), parsed)
+
+    async def _modern(self, visit: Visit, request: Request) -> web.StreamResponse:
+        http = visit.request.headers
+        send: Call = self._desk.route.call
+        if visit.id is None:
+            if request.method in _ONLY_BETWEEN_LEGACY_PEERS:  # its ids mean nothing to the server
+                return visit.empty(202)
+            send = partial(pass_notification, self._desk.route)
+        else:
+            validate(request, http)
+            request.mirrored = headers.mirrored(http)
+        listening = request.method == names.LISTEN
+        if listening and not visit.takes_events:
+            raise RpcError(INVALID_REQUEST, f"{names.LISTEN} needs Accept: {headers.EVENT_STREAM}", status=406)
+        self._desk.check_open(request)
+        stream = Stream(self._backlog, streams=visit.takes_events, lossless=listening)
+        exchange = Exchange(self._desk.exchanges, visit.id, stream, None)
+        exchange.start(send, request, visit.caller, visit.caller.id)
+        try:
+            await visit.first_news(stream)
+            whole = visit.at_once(stream, stream.error.modern_status() if stream.error else 200)
+            return await visit.pump(stream) if whole is None else whole
+        finally:
+            exchange.stop()  # a modern client cancels by closing the stream
+
+    async def _initialize(self, visit: Visit, message: Message) -> web.StreamResponse:
+        session, stream = self._sessions.open(visit.caller), Stream(self._backlog, streams=visit.takes_events)
+        try:
+            session.conversation.receive(message, visit.caller, stream)
+            await visit.first_news(stream)
+            if stream.error is None:
+                visit.headers.append((headers.SESSION, session.id))
+            whole = visit.at_once(stream, (stream.error.status or 200) if stream.error else 200)
+            return await visit.pump(stream) if whole is None else whole
+        finally:
+            if stream.error or not stream.done:
+                self._sessions.end(session)
+
+    async def _session(self, visit: Visit, id: str) -> HttpSession:
+        session = self._sessions.find(id)
+        version = visit.request.headers.get(headers.VERSION)
+        if version is not None and version not in LEGACY:
+            why = f"In a session, {headers.VERSION} must be one of {', '.join(LEGACY)}"
+            raise RpcError(INVALID_REQUEST, why, status=400)
+        if visit.caller.id != session.caller:
+            await self._sessions.admit(session, visit.caller)
+        return session
+
+    async def _legacy(self, visit: Visit, session: HttpSession, parsed: Parsed | list[Parsed]) -> web.StreamResponse:
+        stream = Stream(
+            self._backlog, streams=visit.takes_events and (visit.id is not None or isinstance(parsed, list))
+        )
+        stream.reader = visit.request.transport  # so that a question which waits for a call can ride this one
+        session.conversation.receive(parsed, visit.caller, stream)
+        try:
+            await visit.first_news(stream)
+        except BaseException:
+            stream.streams = False  # the call goes on, but with no event id its client cannot come back
+            raise
+        finally:
+            session.idle.touch()
+        error = stream.error
+        status = 200 if error is None else error.status if isinstance(error, Malformed) else error.legacy_status()
+        if (whole := visit.at_once(stream, status or 400)) is not None:
+            return whole
+        session.numbered += 1
+        stream.name, view = b"%d" % session.numbered, session.conversation.session
+        session.running[visit.caller.id, stream.name] = stream
+        primed = view is not None and view.revision.has(Feature.EMPTY_EVENTS)
+        return await self._resumable(visit, session, stream, write_event(b"", stream.event_id(0)) if primed else b"")
+
+    async def _resumable(
+        self, visit: Visit, session: HttpSession, stream: Stream, opening: bytes
+    ) -> web.StreamResponse:
+        caller = visit.caller.id
+
+        def shelve(stream: Stream, written: bool = False) -> None:
+            session.running.pop((caller, stream.name), None)
+            session.idle.touch()
+            self._replays.keep((session.id, caller, stream.name), stream, written=written)
+
+        written, stream.on_done = False, None
+        try:
+            response = await visit.pump(stream, opening)
+            written = stream.done and not stream.backlog and visit.request.transport is not None
+            return response
+        finally:
+            if stream.done:
+                shelve(stream, written)
+            else:
+                stream.on_done = shelve
+
+    async def _get(self, visit: Visit, session: HttpSession) -> web.StreamResponse:
+        if view := session.conversation.session:
+            await view.vouch(visit.caller)
+        name, _, number = visit.request.headers.get(headers.LAST_EVENT, "").encode(errors="replace").partition(b"-")
+        seen = int(number) if name.isdigit() and number.isdigit() and len(number) < 20 else None
+        if seen is None or name == _LISTENING:
+            return await self._listen(visit, session, seen)
+        caller = visit.caller.id
+        if (stream := session.running.get((caller, name)) or self._replays.get((session.id, caller, name))) is None:
+            raise RpcError(INVALID_REQUEST, "That stream has expired, or is not this caller's", status=400)
+        stream.rewind(seen)
+        if stream.done and not stream.backlog:
+            return visit.empty(204)  # which tells a client not to come back
+        return await self._resumable(visit, session, stream, b"")
+
+    async def _listen(self, visit: Visit, session: HttpSession, seen: int | None) -> web.StreamResponse:
+        self._sessions.find(session.id)  # it may have ended meanwhile
+        stream = session.listening
+        if stream is None or session.listener != visit.caller.id:  # one caller's events are not replayed to another
+            if stream:
+                stream.cut()
+            stream = Stream(self._backlog, lossless=True, name=_LISTENING)
+            stream.gap = seen is not None
+            session.listening = session.conversation.background = stream
+            session.listener = visit.caller.id
+        elif seen is not None:
+            stream.rewind(seen)
+        stream.attach(visit.request.transport)
+        gap, stream.gap = stream.gap, False
+        session.conversation.flush(after_a_gap=gap)
+        try:
+            return await visit.pump(stream)
+        finally:
+            session.idle.touch()
+
+    def close(self) -> None:
+        self._sessions.close()
