@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.installed
 RIG ?= ../shared/rig
-RIG_GROUPS := matrix. core.
+RIG_GROUPS := matrix. core. faults.
 
 .PHONY: install run test fmt lint types rig check lock clean
 
