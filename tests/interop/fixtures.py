@@ -27,16 +27,20 @@ async def converse(stage, client, endpoint, *, server_era, bridged):
 
 
 def _opening(client):
-    if client.modern:
-        yield request("connect")
-        yield listen(toolsListChanged=True, promptsListChanged=True, resourceSubscriptions=[WATCHED])
-        return
     capabilities = {"tools": {"listChanged": True}, "resources": {"subscribe": True}, "prompts": {}, "logging": {}}
     hello = {"serverInfo": {"name": "fixture", "version": "1.0.0"}, "capabilities": capabilities}
-    # Only the Python SDK shows the whole handshake to its application.
-    if client.language == "py":
-        hello |= {"protocolVersion": client.revision, "instructions": "Call any tool."}
-    yield request("connect", hello)
+    instructions = {"instructions": "Call any tool."}
+    # The SDKs differ in how much of the server's greeting they ask for and show.
+    shown = {
+        ("py", False): {**hello, **instructions, "protocolVersion": client.revision},
+        ("py", True): {},
+        ("ts", False): hello,
+        ("ts", True): {**hello, **instructions},
+    }
+    yield request("connect", shown[client.language, client.modern])
+    if client.modern:
+        yield listen(toolsListChanged=True, promptsListChanged=True, resourceSubscriptions=[WATCHED])
+        return
     yield request("ping")
     yield request("logging/setLevel", level="debug")
     yield request("resources/subscribe", uri=WATCHED)
