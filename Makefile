@@ -4,7 +4,7 @@ READY := .venv/.installed
 RIG ?= ../shared/rig
 RIG_GROUPS := matrix. core. faults.
 
-.PHONY: install run test fmt lint types rig check lock clean
+.PHONY: install run test fmt lint types rig interop package docs check lock clean
 
 install: $(READY)
 
@@ -36,7 +36,16 @@ types: $(READY)
 rig: $(READY)
 	$(BIN)/uv run --quiet $(RIG)/run.py $(RIG_GROUPS)
 
-check: lint types test rig
+interop: $(READY)
+	$(BIN)/python -m tests.interop
+
+package: $(READY)
+	tests/package.sh
+
+check: lint types test package rig interop
+
+docs: $(READY)
+	$(BIN)/python docs/generate.py
 
 lock:
 	$(BIN)/uv pip compile --quiet --universal --python-version 3.11 --no-annotate \
