@@ -35,6 +35,8 @@ class Limits(_Model):
     max_children_per_caller: PositiveInt = Field(256, description="The share of those for one caller")
     max_parked: PositiveInt = Field(10_000, description="Calls that wait for a modern client's answers")
     max_parked_per_caller: PositiveInt = Field(2048, description="The share of those for one caller")
+    max_tasks: PositiveInt = Field(10_000, description="Tasks that have not expired")
+    max_tasks_per_caller: PositiveInt = Field(2048, description="The share of those for one caller")
     max_questions: PositiveInt = Field(4096, description="Open questions of one server session, or of one round")
     max_rounds: PositiveInt = Field(10, description="Times that the bridge repeats one call with answers")
     max_subscriptions: PositiveInt = Field(10_000, description="Resources that one session watches")
@@ -51,6 +53,7 @@ class Limits(_Model):
     answer_timeout: Seconds = Field(600, description="Seconds for a modern client to come back with its answers")
     question_timeout: Seconds = Field(10, description="Seconds that a question outside any call waits for one")
     replay_timeout: Seconds = Field(300, description="Seconds that a finished stream can be resumed")
+    task_timeout: Seconds = Field(86_400, description="Seconds that a task lasts where the server sets no end")
     keepalive: Seconds = Field(15, description="Seconds of silence before an event stream gets a comment")
     drain_timeout: Seconds = Field(5, description="Seconds that calls in flight get to finish at shutdown")
 
