@@ -2,7 +2,7 @@
 
 from functools import partial
 
-from bridge.front.desk import Desk, pass_notification
+from bridge.front.desk import Desk, pass_notification, unreadable
 from bridge.front.exchange import Exchange
 from bridge.front.inquiries import Inquiries
 from bridge.front.outlets import Batch, Outlet
@@ -29,19 +29,23 @@ class Conversation:
         "_held",
         "_inquiries",
         "_ready",
-        "_unasked",
+        "asking",
         "background",
+        "founder",
+        "listener",
         "session",
     )
 
-    def __init__(self, desk: Desk, background: Outlet | None) -> None:
+    def __init__(self, desk: Desk, background: Outlet | None, founder: Caller) -> None:
         self._desk, self.background = desk, background
+        self.founder = self.listener = founder.id
+        """Who began it, and who reads `background`."""
         self.session: LegacyView | None = None
         self._calls: dict[Id, Exchange] = {}
-        self._inquiries = Inquiries()
+        self._inquiries = Inquiries(desk.limits)
         self._ready = self._gap = False
         self._held: dict[bytes, None] = {}
-        self._unasked: list[bytes] = []
+        self.asking = 0
 
     @property
     def busy(self) -> bool:
@@ -64,7 +68,7 @@ class Conversation:
             for message in parsed:
                 self._receive_one(message, caller, batch)
             return None
-        return outlet.finish(write_error(None, refusal), Malformed(refusal.code, refusal.message))
+        return outlet.finish(write_error(None, refusal), unreadable(refusal))
 
     def _receive_one(self, message: Parsed, caller: Caller, outlet: Outlet) -> None:
         if isinstance(message, Malformed):
@@ -86,7 +90,7 @@ class Conversation:
             return outlet.finish(None if id is None else write_error(id, error), error)
         if id is not None:
             self._calls[id] = exchange
-        if self._unasked or not self._ready:
+        if self._inquiries.unsent or not self._ready:
             self._ready |= id is not None and request.method not in (names.INITIALIZE, names.PING)
             self.flush()
         return None
@@ -132,15 +136,19 @@ class Conversation:
     def listening(self) -> bool:
         return self.background is not None and self.background.live
 
-    def _outlet(self, *, riding: bool) -> Outlet | None:
-        """The way for a message with no stream of its own. Some clients fail on any before the handshake's end."""
+    def _outlet(self, *, riding: bool, owner: str | None = None) -> Outlet | None:
+        """The way for a message with no stream of its own. Some clients fail on any before the handshake's end.
+
+        What has an `owner` is kept from a later credential, which may be somebody else's.
+        """
         if not self._ready:
             return None
         if riding:
             for call in self._calls.values():
-                if call.outlet.live and call.method != names.INITIALIZE:
+                if call.outlet.live and call.method != names.INITIALIZE and owner in (None, call.caller):
                     return call.outlet
-        return self.background if self.listening else None
+        trusted = owner is None or self.listener in (owner, self.founder)
+        return self.background if self.listening and trusted else None
 
     def notify(self, method: str, params: Fields) -> None:
         message = write_notification(method, params)
@@ -155,29 +163,24 @@ class Conversation:
             self._gap |= method in names.CHANGES
 
     async def ask(self, method: str, params: Fields) -> Fields:
-        return await self.put(method, params, None)
+        urgent = any(not call.outlet.open for call in self._calls.values())
+        self.asking += 1
+        try:
+            return await self._inquiries.put(method, params, partial(self._outlet, riding=True), urgent=urgent)
+        finally:
+            self.asking -= 1
 
-    async def put(self, method: str, params: Fields, outlet: Outlet | None) -> Fields:
-        return await self._inquiries.put(method, params, partial(self._send, outlet), self._recall)
+    async def put(self, method: str, params: Fields, asker: Exchange) -> Fields:
+        def way() -> Outlet | None:
+            own = asker.outlet.open and not asker.over
+            return asker.outlet if own else self._outlet(riding=True, owner=asker.caller)
 
-    def _send(self, preferred: Outlet | None, message: bytes) -> None:
-        if outlet := preferred if preferred and preferred.open else self._outlet(riding=True):
-            outlet.send(message)
-        elif len(self._unasked) < self._desk.limits.max_questions:
-            self._unasked.append(message)
-
-    def _recall(self, message: bytes) -> bool:
-        if held := message in self._unasked:
-            self._unasked.remove(message)
-        return held
+        return await self._inquiries.put(method, params, way, urgent=not asker.outlet.open)
 
     def flush(self, *, after_a_gap: bool = False) -> None:
         """Send what was held, now that there may be a way."""
         self._gap |= after_a_gap
-        if self._unasked and (outlet := self._outlet(riding=True)):
-            unasked, self._unasked = self._unasked, []
-            for message in unasked:
-                outlet.send(message)
+        self._inquiries.flush()
         if self.session and (outlet := self._outlet(riding=False)):
             held, gap, self._held, self._gap = self._held, self._gap, {}, False
             for message in held:

@@ -3,7 +3,7 @@
 from bridge.front.exchange import Exchanges
 from bridge.protocol.errors import INTERNAL_ERROR, OverLimit, RpcError
 from bridge.protocol.interfaces import Caller, Request, Service, Sink
-from bridge.protocol.message import with_meta
+from bridge.protocol.message import Malformed, salvage, with_meta
 from bridge.protocol.raw import Fields
 from bridge.route.route import Route
 from bridge.state.quota import Quota
@@ -16,18 +16,29 @@ class Desk:
         self.sessions = Quota("client sessions", self.limits, "max_sessions")
         self.closing = False
 
-    def check_open(self, request: Request) -> None:
+    def check_open(self, request: Request | None = None) -> None:
         """During a shutdown only what completes a call in flight is let in."""
-        if self.closing and "requestState" not in request.params:
+        if self.closing and not (request and "requestState" in request.params):
             why = "The bridge is shutting down. The request did not run"
             raise RpcError(INTERNAL_ERROR, why, status=503, headers=[("Retry-After", "1")])
 
-    def too_long(self) -> OverLimit:
-        return OverLimit("The message has too many bytes", self.limits.max_message_bytes, "max_message_bytes", 413)
+    def too_long(self, head: bytes, tail: bytes = b"") -> Malformed:
+        """Stands for the message, so that the one call or question that it belongs to can fail."""
+        over = OverLimit("The message has too many bytes", self.limits.max_message_bytes, "max_message_bytes", 413)
+        refusal = unreadable(over)
+        refusal.id, refusal.is_response = salvage(head, tail)
+        return refusal
 
-    async def drain(self, seconds: float | None = None) -> None:
+    async def drain(self) -> None:
         self.closing = True
-        await self.exchanges.drain(self.limits.drain_timeout if seconds is None else seconds)
+        await self.exchanges.drain()
+
+
+def unreadable(error: RpcError) -> Malformed:
+    """Stands for input that was refused before it became a message."""
+    refusal = Malformed(error.code, error.message)
+    refusal.status = error.status
+    return refusal
 
 
 async def pass_notification(to: Service, request: Request, caller: Caller, sink: Sink) -> Fields:

@@ -5,6 +5,9 @@ from collections.abc import Hashable
 from contextlib import suppress
 from typing import Protocol
 
+from cachetools import TTLCache
+from msgspec import Raw
+
 from bridge.config import Limits
 from bridge.front.outlets import Outlet
 from bridge.log import log
@@ -20,7 +23,7 @@ from bridge.protocol.errors import (
 from bridge.protocol.interfaces import Call, Caller, Request
 from bridge.protocol.message import Id, with_meta, write_error, write_notification, write_result
 from bridge.protocol.modern import COMPLETE
-from bridge.protocol.raw import Fields, as_object, raw
+from bridge.protocol.raw import Fields, as_object, as_string, raw
 from bridge.state.quota import Quota
 from bridge.timers import Ticker
 
@@ -31,7 +34,10 @@ _TICKS = 20
 class Peer(Protocol):
     """A client that stays connected between requests."""
 
-    async def put(self, method: str, params: Fields, outlet: Outlet | None) -> Fields: ...
+    asking: int
+    """Its open questions that came with no call, so that any of its calls may be waiting for them."""
+
+    async def put(self, method: str, params: Fields, asker: "Exchange") -> Fields: ...
 
     def ended(self, exchange: "Exchange") -> None: ...
 
@@ -39,22 +45,37 @@ class Peer(Protocol):
 class Exchange:
     """The sink of one request. Its id is None for a notification, which takes the same way."""
 
-    __slots__ = ("_exchanges", "_holder", "_peer", "_silence", "_task", "id", "method", "outlet", "over")
+    __slots__ = (
+        "_asking",
+        "_exchanges",
+        "_excused",
+        "_holder",
+        "_peer",
+        "_silence",
+        "_task",
+        "caller",
+        "id",
+        "method",
+        "outlet",
+        "over",
+    )
 
     def __init__(self, exchanges: "Exchanges", id: Id | None, outlet: Outlet, peer: Peer | None) -> None:
         self._exchanges, self.id, self.outlet, self._peer = exchanges, id, outlet, peer
-        self._silence = 0
+        self._silence = self._excused = self._asking = 0
         self.over = True
 
     def start(self, send: Call, request: Request, caller: Caller, holder: Hashable) -> None:
         """Raises `RpcError` if there is no room for it."""
-        self._exchanges.admit(self, holder)
-        self.method, self._holder, self.over = request.method, holder, False
+        self._exchanges.admit(self, request, holder)
+        self.method, self.caller, self._holder, self.over = request.method, caller.id, holder, False
         self._task = asyncio.create_task(self._run(send, request, caller))
 
     async def _run(self, send: Call, request: Request, caller: Caller) -> None:
         try:
             result = await send(request, caller, self)
+            if "requestState" in result and self._peer is None:
+                self._exchanges.expect_retry(result["requestState"])
             if self.method == names.LISTEN:
                 self._end_listening(result)
             else:
@@ -84,17 +105,23 @@ class Exchange:
     async def ask(self, method: str, params: Fields) -> Fields:
         if self._peer is None:
             raise RpcError(METHOD_NOT_FOUND, f"This client cannot be asked {method}")
-        self._silence = 0
+        self._asking += 1
         try:
-            return await self._peer.put(method, params, None if self.over else self.outlet)
+            return await self._peer.put(method, params, self)
         finally:
-            self._silence = 0
+            self._asking -= 1
+            self._silence = self._excused = 0
 
     def tick(self) -> None:
+        limits = self._exchanges.limits
+        if not (self._asking or (self._peer and self._peer.asking)):
+            self._excused = 0
+        elif self._excused * limits.call_timeout / _TICKS < limits.answer_timeout:
+            # A person who thinks about a question is no server that hangs.
+            self._silence, self._excused = 0, self._excused + 1
         self._silence += 1
         if self._silence > _TICKS and self.method != names.LISTEN:
-            seconds = self._exchanges.limits.call_timeout
-            self.stop(Interrupted(f"The call made no progress for {seconds:g} s (--call-timeout)"))
+            self.stop(Interrupted(f"The call made no progress for {limits.call_timeout:g} s (--call-timeout)"))
 
     def stop(self, error: RpcError | None = None) -> None:
         """Cancel the call upstream. Without an error the client gets no response, as it asked."""
@@ -136,11 +163,15 @@ class Exchanges:
     def __init__(self, limits: Limits) -> None:
         self.limits, self._quota = limits, Quota("requests in flight", limits, "max_calls")
         self._running: Ticker[Exchange] = Ticker(limits.call_timeout / _TICKS)
+        self._unanswered: TTLCache[int, None] = TTLCache(limits.max_parked, limits.answer_timeout)
+        """The calls that an HTTP client is yet to repeat with its answers, by a hash of their state."""
         self._emptied: asyncio.Event | None = None
 
-    def admit(self, exchange: Exchange, holder: Hashable) -> None:
+    def admit(self, exchange: Exchange, request: Request, holder: Hashable) -> None:
         self._quota.take(holder)
         self._running.add(exchange)
+        if "requestState" in request.params:
+            self._unanswered.pop(hash(as_string(request.params["requestState"])), None)
 
     def release(self, exchange: Exchange, holder: Hashable) -> None:
         self._quota.give_back(holder)
@@ -148,15 +179,19 @@ class Exchanges:
         if self._emptied and not self._running.members:
             self._emptied.set()
 
-    async def drain(self, seconds: float) -> None:
-        """Let the calls in flight finish, and fail those that take too long."""
+    def expect_retry(self, state: Raw) -> None:
+        self._unanswered[hash(as_string(state))] = None
+
+    async def drain(self) -> None:
+        """Let the calls in flight finish, those between two rounds too, and fail those that take too long."""
         self._emptied = asyncio.Event()
         for exchange in list(self._running.members):
             if exchange.method == names.LISTEN:
                 exchange.wind_up()
-        if self._running.members:
-            with suppress(TimeoutError):
-                async with asyncio.timeout(seconds):
+        with suppress(TimeoutError):
+            async with asyncio.timeout(self.limits.drain_timeout):
+                while self._running.members or self._unanswered:
+                    self._emptied.clear()
                     await self._emptied.wait()
         for exchange in list(self._running.members):
             exchange.stop(Interrupted("The bridge shut down during the call"))

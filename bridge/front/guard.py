@@ -24,18 +24,25 @@ def _address(host: str) -> ipaddress.IPv4Address | ipaddress.IPv6Address | None:
         return None
 
 
+@lru_cache(64)
+def is_local_name(authority: str) -> bool:
+    return is_loopback(_host_of(authority))
+
+
 def _host_of(authority: str) -> str:
     try:
         url = URL(f"//{authority}")
+        return (url.host or "").removesuffix(".") if "@" not in authority and not url.raw_path.strip("/") else ""
     except ValueError:
         return ""
-    return (url.host or "").removesuffix(".") if "@" not in authority and not url.raw_path.strip("/") else ""
 
 
 def _origin_of(address: str) -> URL | None:
+    """None for one without a host, such as the `null` that any page can give itself."""
     try:
         url = URL(address)
-        return URL.build(scheme=url.scheme, host=url.host or "", port=None if url.is_default_port() else url.port)
+        port = None if url.is_default_port() else url.port
+        return URL.build(scheme=url.scheme, host=url.host, port=port) if url.host else None
     except ValueError:
         return None
 
@@ -46,6 +53,7 @@ class Guard:
         self._hosts = {_host_of(name) for name in (*settings.allow_host, settings.host or "")} - {""}
         self._hosts |= {URL(address).host or "" for address in public}
         self._origins = {_origin_of(address) for address in (*settings.allow_origin, *public)} - {None}
+        self._any_origin = "*" in settings.allow_origin
         self._knows_host = lru_cache(64)(self._is_allowed_host)
 
     def _is_allowed_host(self, header: str) -> bool:
@@ -61,7 +69,7 @@ class Guard:
         if (given := request.headers.get(hdrs.ORIGIN)) is None:
             return []
         origin = _origin_of(given)
-        if origin in self._origins:
+        if self._any_origin or origin in self._origins:
             return [
                 (hdrs.ACCESS_CONTROL_ALLOW_ORIGIN, given),
                 (hdrs.ACCESS_CONTROL_EXPOSE_HEADERS, _EXPOSED),

@@ -8,7 +8,7 @@ from yarl import URL
 from bridge.auth.callers import identify
 from bridge.config import ListenerSettings
 from bridge.front.desk import Desk
-from bridge.front.guard import Guard, is_loopback, preflight_headers
+from bridge.front.guard import Guard, is_local_name, is_loopback, preflight_headers
 from bridge.front.sse import Sse
 from bridge.front.stream import Stream
 from bridge.front.streamable import Streamable
@@ -46,7 +46,8 @@ class HttpFront:
             headers = self._guard.check(request)
         except RpcError as error:
             return refusal(error)
-        visit = Visit(request, identify(request.headers, private_listener=self._private), headers, self._keepalive)
+        local = self._private and is_local_name(request.headers.get(hdrs.HOST, "localhost"))
+        visit = Visit(request, identify(request.headers, local=local), headers, self._keepalive)
         try:
             if (handler := self._handlers.get(request.path)) is None:
                 raise RpcError(INVALID_REQUEST, "Nothing is at this path. The MCP endpoint is /mcp", status=404)

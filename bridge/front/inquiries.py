@@ -4,44 +4,78 @@ import asyncio
 import secrets
 from collections.abc import Callable
 
+from bridge.config import Limits
+from bridge.front.outlets import Outlet
 from bridge.protocol import names
-from bridge.protocol.errors import INTERNAL_ERROR, PeerError, RpcError
+from bridge.protocol.errors import INTERNAL_ERROR, OverLimit, PeerError, RpcError
 from bridge.protocol.message import Malformed, Message, own_id, write_notification, write_request
 from bridge.protocol.raw import Fields, fields
 
-_ID_BITS = 31
+_HIGHEST_ID = 2**31 - 1
 """Some clients keep an id in a 32-bit integer."""
+
+Way = Callable[[], Outlet | None]
+"""Gives the outlet that can carry a question at this moment."""
 
 
 class Inquiries:
-    __slots__ = ("_last_id", "_open", "_refusal")
+    __slots__ = ("_limits", "_open", "_refusal", "unsent")
 
-    def __init__(self) -> None:
+    def __init__(self, limits: Limits) -> None:
+        self._limits = limits
         self._open: dict[int, asyncio.Future[Fields | RpcError]] = {}
-        # Ids never repeat in a session, and those of two sessions are not alike.
-        self._last_id = secrets.randbits(_ID_BITS - 1)
+        self.unsent: dict[int, tuple[bytes, Way]] = {}
         self._refusal: str | None = None
 
-    async def put(
-        self, method: str, params: Fields, send: Callable[[bytes], None], recall: Callable[[bytes], bool]
-    ) -> Fields:
-        """`recall` takes back a message that has not left yet."""
+    async def put(self, method: str, params: Fields, way: Way, *, urgent: bool) -> Fields:
+        """A question waits for a way to the client. An `urgent` one holds up a call, so it does not wait long."""
         if self._refusal is not None:
             raise RpcError(INTERNAL_ERROR, self._refusal)
-        id = self._last_id = self._last_id + 1
-        answer = self._open[id] = asyncio.get_running_loop().create_future()
-        send(question := write_request(id, method, params))
+        id, loop, most = self._new_id(), asyncio.get_running_loop(), self._limits.max_questions
+        if not self._send(id, write_request(id, method, params), way):
+            raise OverLimit("Too many questions wait for the client to open a stream", most, "max_questions")
+        answer = self._open[id] = loop.create_future()
+        patience = loop.call_later(self._limits.question_timeout, self._give_up, id) if urgent else None
         try:
             outcome: Fields | RpcError = await answer
         except asyncio.CancelledError:
-            if not recall(question) and self._refusal is None:
-                send(write_notification(names.CANCELLED, fields(requestId=id)))
+            if not self.unsent.pop(id, None) and self._refusal is None:
+                self._send(id, write_notification(names.CANCELLED, fields(requestId=id)), way)
             raise
         finally:
             del self._open[id]
+            if patience:
+                patience.cancel()
         if isinstance(outcome, RpcError):
             raise outcome
         return outcome
+
+    def _new_id(self) -> int:
+        """At random, so that whoever borrows a session's id cannot answer a question that went elsewhere."""
+        while (id := secrets.randbelow(_HIGHEST_ID) + 1) in self._open:
+            pass
+        return id
+
+    def _send(self, id: int, message: bytes, way: Way) -> bool:
+        """False if there is neither a way nor room to wait for one."""
+        if outlet := way():
+            outlet.send(message)
+        elif len(self.unsent) < self._limits.max_questions:
+            self.unsent[id] = message, way
+        else:
+            return False
+        return True
+
+    def flush(self) -> None:
+        unsent, self.unsent = self.unsent, {}
+        for id, (message, way) in unsent.items():
+            self._send(id, message, way)
+
+    def _give_up(self, id: int) -> None:
+        if id in self.unsent and not (waiting := self._open[id]).done():
+            del self.unsent[id]
+            why = f"The client opened no stream for a question in {self._limits.question_timeout:g} s"
+            waiting.set_result(RpcError(INTERNAL_ERROR, f"{why} (--question-timeout)"))
 
     def answer(self, response: Message | Malformed) -> None:
         """An answer that nobody waits for is late, and is dropped."""
@@ -57,6 +91,7 @@ class Inquiries:
 
     def refuse_all(self, why: str) -> None:
         self._refusal = why
+        self.unsent.clear()
         for waiting in self._open.values():
             if not waiting.done():
                 waiting.set_result(RpcError(INTERNAL_ERROR, why))

@@ -30,7 +30,8 @@ class Batch:
     def __init__(self, outlet: Outlet, size: int) -> None:
         self._outlet, self._waiting = outlet, size
         self._responses: list[bytes] = []
-        self._refusals: list[RpcError] = []
+        self._refusal: RpcError | None = None
+        self._ran = False
 
     @property
     def open(self) -> bool:
@@ -50,9 +51,11 @@ class Batch:
         if response is not None:
             self._responses.append(response)
         if error and error.legacy_status() != 200:
-            self._refusals.append(error)
+            self._refusal = error
+        elif response is not None:
+            self._ran = True
         self._waiting -= 1
         if not self._waiting:
             # A client repeats a refused batch whole, which is safe only if none of it ran.
-            refusal = self._refusals[0] if self._refusals and len(self._refusals) >= len(self._responses) else None
+            refusal = None if self._ran else self._refusal
             self._outlet.finish(b"[%s]" % b",".join(self._responses) if self._responses else None, refusal)

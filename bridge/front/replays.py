@@ -20,9 +20,11 @@ class Replays:
 
     def keep(self, key: Key, stream: Stream, *, written: bool) -> None:
         self._broken.pop(key, None)
-        store = self._written if written else self._broken
-        if stream.size + _OVERHEAD <= store.maxsize:
-            store[key] = stream
+        size = stream.size + _OVERHEAD
+        if written and size <= self._written.maxsize:
+            self._written[key] = stream
+        elif size <= self._broken.maxsize - (self._broken.currsize if written else 0):
+            self._broken[key] = stream
 
     def get(self, key: Key) -> Stream | None:
         return self._broken.get(key) or self._written.get(key)

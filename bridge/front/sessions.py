@@ -5,7 +5,7 @@ import secrets
 from bridge.front.conversation import Conversation
 from bridge.front.desk import Desk
 from bridge.front.stream import Stream
-from bridge.protocol.errors import INVALID_REQUEST, RpcError
+from bridge.protocol.errors import AUTH_STATUSES, INVALID_REQUEST, RpcError, Unreachable, UpstreamFailure
 from bridge.protocol.interfaces import Caller
 from bridge.timers import IdleTimer
 
@@ -13,28 +13,27 @@ _FORMER_CALLERS = 4
 
 
 class HttpSession:
-    __slots__ = (
-        "caller",
-        "conversation",
-        "former",
-        "founder",
-        "id",
-        "idle",
-        "listener",
-        "listening",
-        "numbered",
-        "running",
-    )
+    __slots__ = ("caller", "conversation", "former", "id", "idle", "listening", "numbered", "running")
     idle: IdleTimer
 
     def __init__(self, conversation: Conversation, caller: Caller) -> None:
         self.id, self.conversation = secrets.token_urlsafe(24), conversation
-        self.caller = self.founder = self.listener = caller.id
+        self.caller = caller.id
         self.former: tuple[str, ...] = ()
         self.listening: Stream | None = None
         self.running: dict[tuple[str, bytes], Stream] = {}
         """The streams of calls in flight, by caller and name."""
         self.numbered = 0
+
+    def new_name(self, prefix: bytes = b"") -> bytes:
+        """For a stream. No two are alike, so no two events are."""
+        self.numbered += 1
+        return b"%s%d" % (prefix, self.numbered)
+
+    def drop_listener(self) -> None:
+        if self.listening:
+            self.listening.cut()
+        self.listening = self.conversation.background = None
 
 
 class Sessions:
@@ -44,7 +43,7 @@ class Sessions:
 
     def open(self, caller: Caller) -> HttpSession:
         self._desk.sessions.take(caller.id)
-        session = HttpSession(Conversation(self._desk, None), caller)
+        session = HttpSession(Conversation(self._desk, None, caller), caller)
         seconds = self._desk.limits.idle_timeout
         session.idle = IdleTimer(seconds, lambda: session.conversation.busy, lambda: self.end(session))
         self._open[session.id] = session
@@ -58,18 +57,29 @@ class Sessions:
 
     async def admit(self, session: HttpSession, caller: Caller) -> None:
         """An id is no credential. Another credential than the last may be a refreshed token: the server decides."""
-        view = session.conversation.session
-        if view is None or not view.takes_new_credentials:
+        conversation = session.conversation
+        if conversation.session is None or not conversation.session.takes_new_credentials:
             raise _unknown()
-        await view.vouch(caller, afresh=True)
-        if caller.id in session.former and session.listening:
-            session.listening.cut()  # so the newer credential was no refresh, and must not hear this caller's news
+        await self.vouch(session, caller, afresh=True)
+        if caller.id in session.former and conversation.listener not in (caller.id, conversation.founder):
+            session.drop_listener()  # so the newer credential was no refresh, and must not hear this caller's news
         if caller.id != session.caller:
             session.former, session.caller = (session.caller, *session.former[: _FORMER_CALLERS - 1]), caller.id
 
+    async def vouch(self, session: HttpSession, caller: Caller, *, afresh: bool = False) -> None:
+        """Raises unless the server accepts this caller, and the session still exists then."""
+        try:
+            if view := session.conversation.session:
+                await view.vouch(caller, afresh=afresh)
+        except UpstreamFailure as error:
+            if error.status in AUTH_STATUSES:
+                raise
+            raise Unreachable(error.message, status=503, headers=error.headers) from None
+        self.find(session.id)
+
     def end(self, session: HttpSession) -> None:
         if self._open.pop(session.id, None):
-            self._desk.sessions.give_back(session.founder)
+            self._desk.sessions.give_back(session.conversation.founder)
             session.idle.cancel()
             session.conversation.close()
             if session.listening:

@@ -8,7 +8,7 @@ from bridge.log import log
 from bridge.protocol.errors import RpcError
 from bridge.protocol.framing import LineReader, TooLong, write_line
 from bridge.protocol.interfaces import LOCAL_USER
-from bridge.protocol.message import Malformed, from_client, salvage
+from bridge.protocol.message import from_client
 from bridge.system.pipes import Console
 
 
@@ -19,7 +19,7 @@ class StdioFront:
     _console: Console
 
     def __init__(self, desk: Desk) -> None:
-        self._desk, self._conversation = desk, Conversation(desk, self)
+        self._desk, self._conversation = desk, Conversation(desk, self, LOCAL_USER)
         self._lines = LineReader(desk.limits.max_message_bytes)
         self._notified = 0
         """Bytes of notifications since the client was last up to date."""
@@ -48,10 +48,7 @@ class StdioFront:
     def _on_input(self, chunk: bytes) -> None:
         for line in self._lines.feed(chunk):
             if isinstance(line, TooLong):
-                too_long = self._desk.too_long()
-                refusal = Malformed(too_long.code, too_long.message)
-                refusal.id, refusal.is_response = salvage(*line)
-                self._conversation.receive(refusal, LOCAL_USER, self)
+                self._conversation.receive(self._desk.too_long(*line), LOCAL_USER, self)
             elif line and not line.isspace():
                 self._conversation.receive(from_client(line, self._desk.limits.max_depth), LOCAL_USER, self)
 

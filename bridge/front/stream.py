@@ -1,18 +1,26 @@
 """The messages that are bound for one HTTP response, and those that a resumed one may need again."""
 
 import asyncio
+import time
 from collections import deque
 from collections.abc import Callable
+from typing import NamedTuple
 
+from bridge.config import MIB, Limits
 from bridge.log import log
 from bridge.protocol.errors import RpcError
 from bridge.protocol.framing import write_event
 
-_HISTORY_BYTES = 2**20
-"""Of events that were sent, beside the last. More than that is seldom on its way when a connection breaks."""
+_HISTORY_BYTES = 4 * MIB
+"""Of events that were sent, beside the first and the last. The sockets between two peers seldom hold more."""
+_WRITE_BYTES = MIB // 4
+"""Taken at a time, so that what a slow reader has not got stays here, where it is counted and can be resumed."""
 
-_Entry = tuple[int, bytes, bool]
-"""An event's number, its message, and whether it is a notification."""
+
+class _Event(NamedTuple):
+    number: int
+    message: bytes
+    expendable: bool
 
 
 class Stream:
@@ -23,7 +31,7 @@ class Stream:
 
     __slots__ = (
         "_count",
-        "_limit",
+        "_limits",
         "_lossless",
         "_news",
         "_notified",
@@ -43,10 +51,11 @@ class Stream:
         "streams",
     )
 
-    def __init__(self, limit: int, *, streams: bool = True, lossless: bool = False, name: bytes = b"") -> None:
-        self._limit, self.streams, self._lossless, self.name = limit, streams, lossless, name
-        self._unsent: list[_Entry] = []
-        self._sent: deque[_Entry] | None = None
+    def __init__(self, limits: Limits, *, streams: bool = True, lossless: bool = False, name: bytes = b"") -> None:
+        self._limits, self.streams, self._lossless, self.name = limits, streams, lossless, name
+        self._unsent: list[_Event] = []
+        self._sent: deque[tuple[float, _Event]] | None = None
+        """Each with the time at which it is forgotten."""
         self._count = self._notified = self.backlog = self._sent_bytes = self._silence = 0
         self._news: asyncio.Future[None] | None = None
         self._taken: asyncio.Event | None = None
@@ -69,13 +78,18 @@ class Stream:
         return self.done and self._count == (self.response is not None)
 
     @property
+    def resumable(self) -> bool:
+        """Its reader may have seen an event id."""
+        return self._sent is not None
+
+    @property
     def size(self) -> int:
         return self.backlog + self._sent_bytes
 
     def notify(self, message: bytes) -> None:
         if not self.open:
             return
-        if self._notified <= self._limit:
+        if self._notified <= self._limits.max_backlog_bytes:
             self._notified += len(message)
             self._add(message, True)
             return
@@ -83,7 +97,7 @@ class Stream:
             self.gap = True
             log.warning("a client does not read its stream; dropping notifications", setting="--max-backlog-bytes")
         if self._lossless:
-            self._unsent = [entry for entry in self._unsent if not entry[2]]
+            self._unsent = [event for event in self._unsent if not event.expendable]
             self.backlog, self._notified = self.backlog - self._notified, 0
             self.cut()
 
@@ -104,7 +118,7 @@ class Stream:
     def _add(self, message: bytes, expendable: bool) -> None:
         self._count += 1
         self.backlog += len(message)
-        self._unsent.append((self._count, message, expendable))
+        self._unsent.append(_Event(self._count, message, expendable))
         self._wake()
 
     def _wake(self) -> None:
@@ -124,7 +138,7 @@ class Stream:
 
     async def room(self) -> None:
         """Until the reader is no longer far behind."""
-        while self.backlog > self._limit and not self.done:
+        while self.backlog > self._limits.max_backlog_bytes and not self.done:
             self._taken = self._taken or asyncio.Event()
             await self._taken.wait()
 
@@ -144,26 +158,46 @@ class Stream:
             self.reader = None
             reader.abort()
 
-    def event_id(self, number: int) -> bytes:
+    def prime(self) -> bytes:
+        """An empty event, whose id lets the client come back before there has been any news."""
+        self._sent = deque()
+        return write_event(b"", self._event_id(0))
+
+    def _event_id(self, number: int) -> bytes:
         return b"%s-%d" % (self.name, number) if self.name else b""
 
     def take(self) -> bytes:
-        taken, self._unsent, self._notified, self.backlog = self._unsent, [], 0, 0
+        count = size = 0
+        for event in self._unsent:
+            count, size = count + 1, size + len(event.message)
+            self._notified -= len(event.message) * event.expendable
+            if size >= _WRITE_BYTES:
+                break
+        taken = self._unsent[:count]
+        del self._unsent[:count]
+        self.backlog -= size
         self._progressed()
-        if self.name and taken:
-            sent = self._sent = self._sent or deque()
-            sent.extend(taken)
-            self._sent_bytes += sum(len(entry[1]) for entry in taken)
-            while self._sent_bytes - len(sent[-1][1]) > _HISTORY_BYTES + len(sent[0][1]):
-                self._sent_bytes -= len(sent.popleft()[1])
-        return b"".join([write_event(message, self.event_id(number)) for number, message, _ in taken])
+        if self.name and (taken or self._sent):
+            self._remember(taken, size)
+        return b"".join([write_event(event.message, self._event_id(event.number)) for event in taken])
+
+    def _remember(self, taken: list[_Event], size: int) -> None:
+        now, sent = time.monotonic(), self._sent or deque()
+        sent.extend((now + self._limits.replay_timeout, event) for event in taken)
+        self._sent, self._sent_bytes = sent, self._sent_bytes + size
+        while sent:
+            (expiry, first), (_, last) = sent[0], sent[-1]
+            if expiry > now and self._sent_bytes - len(first.message) - len(last.message) <= _HISTORY_BYTES:
+                break
+            self._sent_bytes -= len(sent.popleft()[1].message)
 
     def rewind(self, last_seen: int) -> None:
         """Send again whatever came after that event."""
-        again = [entry for entry in self._sent or () if entry[0] > last_seen]
-        self.gap |= bool(again) and again[0][0] > last_seen + 1
-        self._sent = deque(entry for entry in self._sent or () if entry[0] <= last_seen)
-        size = sum(len(entry[1]) for entry in again)
-        self._unsent[:0] = again
-        self._sent_bytes, self.backlog = self._sent_bytes - size, self.backlog + size
-        self._notified += sum(len(message) for _, message, expendable in again if expendable)
+        again = []
+        while self._sent and self._sent[-1][1].number > last_seen:
+            again.append(event := self._sent.pop()[1])
+            self._sent_bytes -= len(event.message)
+        unsent = self._unsent = [event for event in (*reversed(again), *self._unsent) if event.number > last_seen]
+        self.gap |= len(unsent) < self._count - last_seen
+        self.backlog = sum(len(event.message) for event in unsent)
+        self._notified = sum(len(event.message) for event in unsent if event.expendable)

@@ -9,24 +9,27 @@ from bridge.front.exchange import Exchange
 from bridge.front.replays import Replays
 from bridge.front.sessions import HttpSession, Sessions
 from bridge.front.stream import Stream
-from bridge.front.visit import Visit
+from bridge.front.visit import Visit, refusal, request_id
 from bridge.protocol import headers, names
-from bridge.protocol.errors import INVALID_REQUEST, RpcError
-from bridge.protocol.framing import write_event
+from bridge.protocol.errors import INVALID_REQUEST, OverLimit, RpcError, Unreachable
 from bridge.protocol.interfaces import Call, Request
 from bridge.protocol.message import Malformed, Message, Parsed
 from bridge.protocol.modern import claims_modern, validate
 from bridge.protocol.revisions import LEGACY, Feature
+from bridge.timers import Ticker
 
-_LISTENING = b"0"
-"""The name of the stream that GET opens."""
+_LISTENING = b"g"
+"""Begins the name of a stream that GET opens."""
+_PRIMING_SECONDS = 2
+"""A call can be resumed only once it has an event id, and be refused with a status only until then."""
 _ONLY_BETWEEN_LEGACY_PEERS = (names.CANCELLED, names.INITIALIZED)
 
 
 class Streamable:
     def __init__(self, desk: Desk) -> None:
         self._desk, self._sessions, self._replays = desk, Sessions(desk), Replays(desk.limits)
-        self._backlog = desk.limits.max_backlog_bytes
+        self._limits = desk.limits
+        self._priming: Ticker[Stream] = Ticker(min(_PRIMING_SECONDS, desk.limits.keepalive) / 2)
 
     async def handle(self, visit: Visit) -> web.StreamResponse:
         method, id = visit.request.method, visit.request.headers.get(headers.SESSION)
@@ -54,7 +57,13 @@ class Streamable:
         if id is None:
             why = f"No {headers.SESSION} header. Begin with initialize, or describe the client in _meta"
             raise parsed if isinstance(parsed, Malformed) else RpcError(INVALID_REQUEST, why, status=400)
-        return await self._legacy(visit, await self._session(visit, id), parsed)
+        try:
+            session = await self._session(visit, id)
+        except Unreachable as error:
+            if visit.id is None:
+                raise
+            return refusal(error, visit.id, visit.headers, error.legacy_status())
+        return await self._legacy(visit, session, parsed)
 
     async def _modern(self, visit: Visit, request: Request) -> web.StreamResponse:
         http = visit.request.headers
@@ -70,7 +79,7 @@ class Streamable:
         if listening and not visit.takes_events:
             raise RpcError(INVALID_REQUEST, f"{names.LISTEN} needs Accept: {headers.EVENT_STREAM}", status=406)
         self._desk.check_open(request)
-        stream = Stream(self._backlog, streams=visit.takes_events, lossless=listening)
+        stream = Stream(self._limits, streams=visit.takes_events and visit.id is not None, lossless=listening)
         exchange = Exchange(self._desk.exchanges, visit.id, stream, None)
         exchange.start(send, request, visit.caller, visit.caller.id)
         try:
@@ -81,7 +90,7 @@ class Streamable:
             exchange.stop()  # a modern client cancels by closing the stream
 
     async def _initialize(self, visit: Visit, message: Message) -> web.StreamResponse:
-        session, stream = self._sessions.open(visit.caller), Stream(self._backlog, streams=visit.takes_events)
+        session, stream = self._sessions.open(visit.caller), Stream(self._limits, streams=visit.takes_events)
         try:
             session.conversation.receive(message, visit.caller, stream)
             await visit.first_news(stream)
@@ -104,27 +113,27 @@ class Streamable:
         return session
 
     async def _legacy(self, visit: Visit, session: HttpSession, parsed: Parsed | list[Parsed]) -> web.StreamResponse:
-        stream = Stream(
-            self._backlog, streams=visit.takes_events and (visit.id is not None or isinstance(parsed, list))
+        asks = (
+            any(request_id(each) is not None for each in parsed) if isinstance(parsed, list) else visit.id is not None
         )
+        stream, view = Stream(self._limits, streams=visit.takes_events and asks), session.conversation.session
+        primed = view is not None and view.revision.has(Feature.EMPTY_EVENTS)
         stream.reader = visit.request.transport  # so that a question which waits for a call can ride this one
         session.conversation.receive(parsed, visit.caller, stream)
         try:
-            await visit.first_news(stream)
+            await visit.first_news(stream, self._priming if primed else None)
         except BaseException:
             stream.streams = False  # the call goes on, but with no event id its client cannot come back
             raise
         finally:
             session.idle.touch()
-        error = stream.error
-        status = 200 if error is None else error.status if isinstance(error, Malformed) else error.legacy_status()
-        if (whole := visit.at_once(stream, status or 400)) is not None:
+        if (whole := visit.at_once(stream, _legacy_status(stream))) is not None:
             return whole
-        session.numbered += 1
-        stream.name, view = b"%d" % session.numbered, session.conversation.session
+        if stream.done and not stream.backlog:  # cancelled, so an event id would bring its client back for nothing
+            return await visit.pump(stream)
+        stream.name = session.new_name()
         session.running[visit.caller.id, stream.name] = stream
-        primed = view is not None and view.revision.has(Feature.EMPTY_EVENTS)
-        return await self._resumable(visit, session, stream, write_event(b"", stream.event_id(0)) if primed else b"")
+        return await self._resumable(visit, session, stream, stream.prime() if primed else b"")
 
     async def _resumable(
         self, visit: Visit, session: HttpSession, stream: Stream, opening: bytes
@@ -132,51 +141,51 @@ class Streamable:
         caller = visit.caller.id
 
         def shelve(stream: Stream, written: bool = False) -> None:
+            stream.on_done = stream.error = None  # they hold on to the session and the request
             session.running.pop((caller, stream.name), None)
             session.idle.touch()
-            self._replays.keep((session.id, caller, stream.name), stream, written=written)
+            if stream.resumable:
+                self._replays.keep((session.id, caller, stream.name), stream, written=written)
 
         written, stream.on_done = False, None
         try:
             response = await visit.pump(stream, opening)
-            written = stream.done and not stream.backlog and visit.request.transport is not None
+            written = not (stream.backlog or visit.broken)
             return response
         finally:
             if stream.done:
                 shelve(stream, written)
             else:
-                stream.on_done = shelve
+                stream.on_done, stream.streams = shelve, stream.resumable
 
     async def _get(self, visit: Visit, session: HttpSession) -> web.StreamResponse:
-        if view := session.conversation.session:
-            await view.vouch(visit.caller)
+        await self._sessions.vouch(session, visit.caller)
         name, _, number = visit.request.headers.get(headers.LAST_EVENT, "").encode(errors="replace").partition(b"-")
-        seen = int(number) if name.isdigit() and number.isdigit() and len(number) < 20 else None
-        if seen is None or name == _LISTENING:
-            return await self._listen(visit, session, seen)
+        seen = int(number) if number.isdigit() and len(number) < 20 else None
+        if seen is None or not name.isdigit():
+            return await self._listen(visit, session, name, seen)
         caller = visit.caller.id
         if (stream := session.running.get((caller, name)) or self._replays.get((session.id, caller, name))) is None:
             raise RpcError(INVALID_REQUEST, "That stream has expired, or is not this caller's", status=400)
         stream.rewind(seen)
         if stream.done and not stream.backlog:
             return visit.empty(204)  # which tells a client not to come back
+        stream.attach(visit.request.transport)
+        session.conversation.flush()
         return await self._resumable(visit, session, stream, b"")
 
-    async def _listen(self, visit: Visit, session: HttpSession, seen: int | None) -> web.StreamResponse:
-        self._sessions.find(session.id)  # it may have ended meanwhile
-        stream = session.listening
-        if stream is None or session.listener != visit.caller.id:  # one caller's events are not replayed to another
-            if stream:
-                stream.cut()
-            stream = Stream(self._backlog, lossless=True, name=_LISTENING)
-            stream.gap = seen is not None
-            session.listening = session.conversation.background = stream
-            session.listener = visit.caller.id
-        elif seen is not None:
+    async def _listen(self, visit: Visit, session: HttpSession, name: bytes, seen: int | None) -> web.StreamResponse:
+        stream, conversation = session.listening, session.conversation
+        if stream is None or conversation.listener != visit.caller.id:  # one caller's events are not another's
+            session.drop_listener()
+            stream = Stream(self._limits, lossless=True, name=session.new_name(_LISTENING))
+            session.listening = conversation.background = stream
+            conversation.listener = visit.caller.id
+        if seen is not None and name == stream.name:
             stream.rewind(seen)
+        gap, stream.gap = stream.gap or (seen is not None and name != stream.name), False
         stream.attach(visit.request.transport)
-        gap, stream.gap = stream.gap, False
-        session.conversation.flush(after_a_gap=gap)
+        conversation.flush(after_a_gap=gap)
         try:
             return await visit.pump(stream)
         finally:
@@ -184,3 +193,12 @@ class Streamable:
 
     def close(self) -> None:
         self._sessions.close()
+
+
+def _legacy_status(stream: Stream) -> int:
+    if (error := stream.error) is None:
+        return 200
+    # With no response to hold the error, only the status can say that a message was not taken.
+    if isinstance(error, Malformed) or (stream.response is None and isinstance(error, OverLimit)):
+        return error.status or 400
+    return error.legacy_status()

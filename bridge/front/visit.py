@@ -1,6 +1,8 @@
 """One HTTP request that has passed the guard: its body, and the forms that its response can take."""
 
+import re
 from collections.abc import Iterable
+from functools import lru_cache
 
 from aiohttp import hdrs, web
 from aiohttp.http import HttpProcessingError
@@ -12,7 +14,7 @@ from bridge.protocol.errors import INVALID_REQUEST, PARSE_ERROR, RpcError
 from bridge.protocol.framing import COMMENT
 from bridge.protocol.headers import EVENT_STREAM, JSON
 from bridge.protocol.interfaces import Caller
-from bridge.protocol.message import Id, Parsed, from_client, write_error
+from bridge.protocol.message import EDGE, Id, Malformed, Parsed, from_client, write_error
 from bridge.timers import Ticker
 
 _STREAM_HEADERS = {
@@ -20,10 +22,30 @@ _STREAM_HEADERS = {
     hdrs.CACHE_CONTROL: "no-cache, no-transform",
     "X-Accel-Buffering": "no",
 }
+_NOT_AT_ALL = re.compile(r";\s*q=0(\.0*)?\s*(;|$)")
 
 
-def refusal(error: RpcError, id: Id | None = None, headers: Iterable[tuple[str, str]] = ()) -> web.Response:
-    return _json(write_error(id, error), error.modern_status(), [*headers, *error.headers])
+@lru_cache(32)
+def _accepted(accept: str) -> tuple[bool, bool]:
+    """Whether the client takes JSON, and events. One that names neither gets JSON."""
+    ranges = {part.partition(";")[0].strip(): not _NOT_AT_ALL.search(part) for part in accept.lower().split(",")}
+    anything = ranges.get("*/*", False)
+    events = ranges.get(EVENT_STREAM, ranges.get("text/*", anything))
+    return ranges.get(JSON, ranges.get("application/*", anything)) or not events, events
+
+
+def request_id(parsed: Parsed) -> Id | None:
+    """None unless a response is owed. The id of an answer is the bridge's, and means nothing among the client's."""
+    asks = not parsed.is_response if isinstance(parsed, Malformed) else parsed.method is not None
+    return parsed.id if asks and isinstance(parsed.id, int | str) else None
+
+
+def refusal(
+    error: RpcError, id: Id | None = None, headers: Iterable[tuple[str, str]] = (), status: int | None = None
+) -> web.Response:
+    """For what never became a call. Only a JSON-RPC response may come with 200, so that takes a `status`."""
+    status = status or (400 if error.modern_status() == 200 else error.modern_status())
+    return _json(write_error(id, error), status, [*headers, *error.headers])
 
 
 def _json(body: bytes, status: int, headers: list[tuple[str, str]]) -> web.Response:
@@ -31,7 +53,7 @@ def _json(body: bytes, status: int, headers: list[tuple[str, str]]) -> web.Respo
 
 
 class Visit:
-    __slots__ = ("_keepalive", "caller", "headers", "id", "request", "takes_events", "takes_json")
+    __slots__ = ("_keepalive", "broken", "caller", "headers", "id", "request", "takes_events", "takes_json")
 
     def __init__(
         self, request: web.BaseRequest, caller: Caller, headers: list[tuple[str, str]], keepalive: Ticker[Stream]
@@ -39,58 +61,62 @@ class Visit:
         self.request, self.caller, self._keepalive = request, caller, keepalive
         self.headers = headers
         """Of the response, whatever form it takes."""
+        self.broken = False
         self.id: Id | None = None
         """That of the request in the body, once it is known."""
-        accept = request.headers.get(hdrs.ACCEPT, "*/*").lower()
-        self.takes_events = EVENT_STREAM in accept or "*/*" in accept or "text/*" in accept
-        self.takes_json = JSON in accept or "*/*" in accept or not self.takes_events
+        self.takes_json, self.takes_events = _accepted(request.headers.get(hdrs.ACCEPT, "*/*"))
 
     async def read(self, desk: Desk) -> Parsed | list[Parsed]:
-        request, limit = self.request, desk.limits.max_message_bytes
         # A web page can post any other type without asking first.
-        if hdrs.ORIGIN in request.headers and request.content_type != JSON:
+        if hdrs.ORIGIN in self.request.headers and self.request.content_type != JSON:
             raise RpcError(INVALID_REQUEST, f"Content-Type must be {JSON}", status=415)
-        content = request.content
-        if not content.is_eof():
-            if (request.content_length or 0) > limit:
-                raise desk.too_long()
-            if request.headers.get(hdrs.EXPECT, "").lower() == "100-continue" and request.transport:
-                request.transport.write(b"HTTP/1.1 100 Continue\r\n\r\n")
-        parts, size = [], 0
         try:
-            while not content.at_eof():
-                parts.append(chunk := await content.readany())
-                if (size := size + len(chunk)) > limit:
-                    raise desk.too_long()
+            parsed = await self._parse(desk)
         except (HttpProcessingError, web.RequestPayloadError):
             raise RpcError(PARSE_ERROR, "The body does not match its length or encoding", status=400) from None
-        parsed = from_client(b"".join(parts), desk.limits.max_depth)
-        if not isinstance(parsed, list) and isinstance(parsed.id, int | str):
-            self.id = parsed.id
+        if not isinstance(parsed, list):
+            self.id = request_id(parsed)
         return parsed
+
+    async def _parse(self, desk: Desk) -> Parsed | list[Parsed]:
+        request, content, limit = self.request, self.request.content, desk.limits.max_message_bytes
+        if not content.is_eof():
+            awaits_consent = request.headers.get(hdrs.EXPECT, "").lower() == "100-continue"
+            if (request.content_length or 0) > limit:
+                return desk.too_long(b"" if awaits_consent else await content.read(EDGE))
+            if awaits_consent and request.transport:
+                request.transport.write(b"HTTP/1.1 100 Continue\r\n\r\n")
+        parts, size = [], 0
+        while not content.at_eof():
+            parts.append(chunk := await content.readany())
+            if (size := size + len(chunk)) > limit:
+                return desk.too_long(parts[0][:EDGE])
+        return from_client(b"".join(parts), desk.limits.max_depth)
 
     def empty(self, status: int) -> web.Response:
         return web.Response(status=status, headers=CIMultiDict(self.headers))
 
-    async def first_news(self, stream: Stream) -> None:
+    async def first_news(self, stream: Stream, patience: Ticker[Stream] | None = None) -> None:
         """The status is held back until then, so that a refusal can still have its own."""
-        stream.reader = self.request.transport
-        self._keepalive.add(stream)
+        stream.reader, patience = self.request.transport, patience or self._keepalive
+        patience.add(stream)
         try:
             await stream.news()
         finally:
             stream.reader = None
-            self._keepalive.members.discard(stream)
+            patience.members.discard(stream)
 
     def at_once(self, stream: Stream, status: int) -> web.Response | None:
         """The whole response, unless it takes an event stream."""
-        if not stream.only_the_response or (status == 200 and stream.response and not self.takes_json):
+        if not stream.only_the_response:
             return None
-        if stream.error:
-            self.headers += stream.error.headers
-            if stream.response is None and status != 200:
-                return _json(write_error(None, stream.error), status, self.headers)
-        return self.empty(202) if stream.response is None else _json(stream.response, status, self.headers)
+        if stream.error and status != 200:
+            return _json(
+                stream.response or write_error(None, stream.error), status, [*self.headers, *stream.error.headers]
+            )
+        if stream.response is None:  # a request that was cancelled is still owed one of the two content types
+            return None if self.id is not None and self.takes_events else self.empty(202)
+        return _json(stream.response, status, self.headers) if self.takes_json else None
 
     async def pump(self, stream: Stream, opening: bytes = b"") -> web.StreamResponse:
         """Write the stream's events until it ends, or another connection takes it over."""
@@ -102,14 +128,15 @@ class Visit:
             if opening:
                 await response.write(opening)
             while stream.reader is transport:
-                done, events = stream.done, stream.take()
-                if done:
+                events = stream.take()
+                if stream.done and not stream.backlog:
                     await response.write_eof(events)
                     break
                 await response.write(events or COMMENT)
-                await stream.news()
+                if stream.reader is transport:  # else this would take the place of the new reader's wait
+                    await stream.news()
         except ConnectionError:
-            pass
+            self.broken = True
         finally:
             if stream.reader is transport:
                 stream.reader = None
