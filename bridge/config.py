@@ -1,12 +1,31 @@
 """Settings. Each field is also a flag, and a variable named `MCP_BRIDGE_` plus the field in capitals."""
 
+import os
+import re
 from typing import Annotated, Literal, Self
 
-from pydantic import BaseModel, ConfigDict, Field, PositiveInt, field_validator, model_validator
+from pydantic import (
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    PositiveInt,
+    SecretStr,
+    field_validator,
+    model_validator,
+)
 from yarl import URL
 
 ENV_PREFIX = "MCP_BRIDGE_"
 MIB = 2**20
+_OWN_HEADERS = (
+    "content-length",
+    "transfer-encoding",
+    "mcp-session-id",
+    "mcp-protocol-version",
+    "mcp-method",
+    "mcp-name",
+)
 
 Seconds = Annotated[float, Field(gt=0, allow_inf_nan=False)]
 
@@ -19,6 +38,41 @@ def _checked_url(text: str | None) -> str | None:
     if text is not None and not ((url := URL(text)).scheme in ("http", "https") and url.host):
         raise ValueError("must be an address that starts with http:// or https://")
     return text
+
+
+def _expanded(text: object) -> object:
+    """Desktop clients start the bridge without a shell, so nothing else would fill in ${VAR} and ${env:VAR}."""
+
+    def value(placeholder: re.Match[str]) -> str:
+        if not (found := re.fullmatch(r"\$\{(?:env:)?(\w+)\}", placeholder[0])):
+            raise ValueError("a placeholder is written ${VAR} or ${env:VAR}")
+        if found[1] not in os.environ:
+            raise ValueError(f"the variable {found[1]} is not set")
+        return os.environ[found[1]]
+
+    return re.sub(r"\$\{[^}]*\}?", value, text) if isinstance(text, str) else text
+
+
+def _header(text: object) -> tuple[str, str]:
+    name, colon, rest = (part.strip() for part in str(text).partition(":"))
+    if not (colon and re.fullmatch(r"[\w!#$%&'*+.^`|~-]+", name, re.ASCII)):
+        raise ValueError('write it as "Name: value"')
+    if name.lower() in _OWN_HEADERS:
+        raise ValueError(f"the bridge writes {name} itself")
+    if not (value := str(_expanded(rest)).strip()).replace("\t", " ").isprintable():
+        raise ValueError(f"the value of {name} holds a line break or a control character")
+    return name, value
+
+
+def _variable(text: object) -> tuple[str, object]:
+    name, equals, value = str(text).partition("=")
+    if not (name and equals):
+        raise ValueError("write it as NAME=value")
+    return name, _expanded(value)
+
+
+Header = Annotated[tuple[str, SecretStr], BeforeValidator(_header)]
+Variable = Annotated[tuple[str, SecretStr], BeforeValidator(_variable)]
 
 
 class Limits(_Model):
@@ -58,11 +112,50 @@ class Limits(_Model):
     drain_timeout: Seconds = Field(5, description="Seconds that calls in flight get to finish at shutdown")
 
 
-class ServerSettings(Limits):
+class LoginSettings(_Model):
+    """How the bridge gets a token of its own for a protected server."""
+
+    login: Literal["browser", "device", "client-credentials", "stored", "off"] | None = Field(
+        None, description="How to log in; `stored` only uses and renews a login (default: browser, but off for serve)"
+    )
+    scope: tuple[str, ...] = Field((), description="Ask for this scope, in place of those that the server names")
+    client_id: str | None = Field(None, description="The id of an OAuth client that is already registered")
+    client_secret: SecretStr | None = Field(None, description="That client's secret; ${VAR} is filled in")
+    client_key_file: str | None = Field(None, description="That client's private key as PEM, in place of a secret")
+    client_metadata_url: str | None = Field(
+        None, pattern=r"^https://[^/]+/.", description="Where your client ID metadata document is published"
+    )
+    callback_host: Literal["127.0.0.1", "localhost"] = Field(
+        "127.0.0.1", description="The host in the redirect address, http://HOST:PORT/oauth/callback"
+    )
+    callback_port: int | None = Field(None, ge=1, le=65535, description="The port in it (default: a free one)")
+    resource: str | None = Field(None, repr=False, description="The resource to ask a token for (default: the server)")
+    no_resource: bool = Field(False, description="Leave out `resource`, for a login server that rejects it")
+    allow_http: bool = Field(False, description="Accept login addresses on plain HTTP, or on a private network")
+    login_wait: Seconds = Field(45, description="Seconds that a request waits for a login, which then goes on")
+    login_timeout: Seconds = Field(600, description="Seconds that a person has to log in")
+
+    _expand = field_validator("client_id", "client_secret", mode="before")(_expanded)
+
+    @model_validator(mode="after")
+    def _whole_client(self) -> Self:
+        proof = self.client_secret or self.client_key_file
+        if proof and not self.client_id:
+            raise ValueError("a client's secret or key needs its --client-id")
+        if self.login == "client-credentials" and not proof:
+            raise ValueError("--login client-credentials needs --client-id, and --client-secret or --client-key-file")
+        return self
+
+
+class ServerSettings(Limits, LoginSettings):
     """One server, and how the bridge treats it."""
 
     url: str | None = Field(None, repr=False, description="The server's address")
     command: tuple[str, ...] = Field((), repr=False, description="The command that starts the server")
+    header: tuple[Header, ...] = Field((), description='Send "Name: value" to the server; ${VAR} is filled in')
+    ca_file: str | None = Field(None, description="Also trust the certificate authorities in this PEM file")
+    env: tuple[Variable, ...] = Field((), description="Set NAME=value for the command; ${VAR} is filled in")
+    cwd: str | None = Field(None, description="The folder in which the command starts")
     upstream_era: Literal["auto", "legacy", "modern"] = Field(
         "auto", description="Skip the search for the server's era"
     )
@@ -72,12 +165,17 @@ class ServerSettings(Limits):
     extension: tuple[str, ...] = Field((), description="Let the extension with this identifier through")
     ttl_ms: int = Field(0, ge=0, description="Milliseconds that a modern client may cache a legacy server's lists")
 
+    _expand_url = field_validator("url", mode="before")(_expanded)
     _url = field_validator("url")(_checked_url)
 
     @model_validator(mode="after")
     def _one_target(self) -> Self:
         if bool(self.url) == bool(self.command):
             raise ValueError("name one server: a URL, or -- and a command")
+        if self.url and (self.env or self.cwd):
+            raise ValueError("--env and --cwd are for a command. A server at a URL takes --header")
+        if self.command and (self.header or self.login not in (None, "off")):
+            raise ValueError("--header and --login are for a URL. A command takes --env")
         return self
 
 
