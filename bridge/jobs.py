@@ -69,6 +69,7 @@ class SharedAttempt(Generic[T]):
     def cancel(self) -> None:
         if self._task:
             self._task.cancel()
+            self._task = None  # it may take a while to end, and who joins meanwhile must not share its fate
 
 
 class Backoff:

@@ -13,9 +13,10 @@ class IdleTimer:
 
     def __init__(self, seconds: float, busy: Callable[[], bool], expire: Callable[[], None]) -> None:
         self._seconds, self._busy, self._expire, self._touched = seconds, busy, expire, time.monotonic()
-        self.restart()
+        self._handle = asyncio.get_running_loop().call_later(seconds, self._check)
 
     def restart(self) -> None:
+        self._handle.cancel()
         self._handle = asyncio.get_running_loop().call_later(self._seconds, self._check)
 
     def touch(self) -> None:

@@ -1,5 +1,6 @@
 """Messages in a byte stream: one to a line, or one to a server-sent event."""
 
+from codecs import BOM_UTF8
 from typing import NamedTuple
 
 from bridge.protocol.message import EDGE
@@ -99,18 +100,18 @@ class EventReader:
                     events.append(Event(self._name or b"message", self._data.take()))
                 self._name = b""
             elif isinstance(line, TooLong):
-                if line.head.startswith(b"data:"):
-                    self._data.add_too_long(TooLong(line.head[5:], line.tail))
+                name, _, head = line.head.partition(b":")
+                if name.removeprefix(BOM_UTF8) == b"data":
+                    self._data.add_too_long(TooLong(head, line.tail))
             else:
                 self._field(line)
         return events
 
     def _field(self, line: bytes) -> None:
-        colon = line.find(b":")
-        if colon <= 0:
-            return
+        if (colon := line.find(b":")) < 0:
+            colon = len(line)
         name, value = line[:colon], line[colon + 1 + line.startswith(b" ", colon + 1) :]
-        match name.removeprefix(b"\xef\xbb\xbf"):
+        match name.removeprefix(BOM_UTF8):
             case b"data":
                 if self._data.size:
                     self._data.add(b"\n")

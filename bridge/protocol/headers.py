@@ -3,7 +3,6 @@
 import base64
 import re
 from collections.abc import Iterator, Mapping
-from decimal import Decimal
 from typing import Any, NamedTuple
 
 from msgspec import Raw
@@ -11,7 +10,7 @@ from msgspec import Raw
 from bridge.protocol import names
 from bridge.protocol.errors import HEADER_MISMATCH, RpcError
 from bridge.protocol.interfaces import Request
-from bridge.protocol.raw import NULL, Fields, as_number, as_object, as_string, load, raw
+from bridge.protocol.raw import NULL, Fields, as_integer, as_object, as_string, load, raw
 
 SESSION = "Mcp-Session-Id"
 VERSION = "MCP-Protocol-Version"
@@ -34,7 +33,7 @@ NAME_FIELD = {
 _OPEN, _CLOSE = "=?base64?", "?="
 _ANNOTATION = "x-mcp-header"
 _TOKEN = re.compile(r"[!#$%&'*+.^_`|~0-9A-Za-z-]+")
-_DECIMAL = re.compile(r"-?[0-9]+(\.[0-9]+)?")
+_WHOLE_NUMBER = re.compile(r"(-?[0-9]+)\.0+")
 _MIRRORABLE = ("string", "integer", "boolean")
 _DATA_KEYWORDS = frozenset({"const", "default", "enum", "examples"})
 _NAMED_SCHEMAS = frozenset({"properties", "patternProperties", "dependentSchemas", "$defs", "definitions"})
@@ -131,11 +130,11 @@ def _argument(holder: Fields, path: tuple[str, ...]) -> Raw | None:
 
 
 def _as_text(value: Raw | None) -> str | None:
-    if value is None or (text := as_string(value)) is not None:
-        return None if value is None else text
-    if (number := as_number(value)) is not None and number.is_integer() and abs(number) < 2**53:
-        return str(int(number))
-    return None if memoryview(value)[0] in b"[{" else bytes(value).decode()
+    if value is None or memoryview(value)[0] in b"[{":
+        return None
+    if (text := as_string(value)) is not None:
+        return text
+    return bytes(value).decode() if (integer := as_integer(value)) is None else str(integer)
 
 
 def mirror(request: Request, mirrors: tuple[Mirror, ...]) -> Request:
@@ -160,4 +159,4 @@ def unequal_header(sent: Mapping[str, str], expected: Mapping[str, str], mirrors
 
 def _same_number(header: str, argument: str) -> bool:
     """`42.0` stands for the integer 42."""
-    return "." in header and all(map(_DECIMAL.fullmatch, (header, argument))) and Decimal(header) == Decimal(argument)
+    return (found := _WHOLE_NUMBER.fullmatch(header)) is not None and found[1] == argument

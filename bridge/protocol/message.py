@@ -1,6 +1,7 @@
 """The JSON-RPC envelope. It is the only part of a message that is always parsed."""
 
 import re
+from collections.abc import Callable
 from itertools import accumulate
 
 import msgspec
@@ -8,7 +9,7 @@ from msgspec import UNSET, Raw, UnsetType
 
 from bridge.protocol.errors import INVALID_PARAMS, INVALID_REQUEST, PARSE_ERROR, RpcError
 from bridge.protocol.interfaces import Request
-from bridge.protocol.raw import NULL, Fields, as_array, as_object, encode, load, raw
+from bridge.protocol.raw import NULL, Fields, as_array, as_integer, as_object, encode, raw
 
 Id = int | str
 
@@ -37,15 +38,14 @@ class Malformed(RpcError):
     def __init__(self, code: int, message: str, source: bytes | Raw | None = None) -> None:
         super().__init__(code, message, status=400)
         found = as_object(source) or {}
-        id = load(found.get("id"))
-        self.id: Id | None = id if type(id) in (int, str) else None
+        self.id = _as_id(found.get("id"))
         self.is_response = "method" not in found and ("result" in found or "error" in found)
 
 
 Parsed = Message | Malformed
 
 _decode = msgspec.json.Decoder(Message).decode
-_ARRAY = re.compile(rb"\s*\[")
+_id: Callable[[Raw], Id] = msgspec.json.Decoder(Id).decode
 # Pairs are matched too, so that a search never starts in the middle of one.
 _SURROGATE = re.compile(rb"\\(?:\\|u[dD](?:[89abAB][0-9a-fA-F]{2}\\u[dD][c-fC-F]|([89a-fA-F]))[0-9a-fA-F]{2})")
 _NOT_A_NUMBER = re.compile(rb'"(?:[^"\\]++|\\.?)*+"?|(NaN|-?Infinity)', re.DOTALL)
@@ -53,22 +53,25 @@ _NOT_STRUCTURE = bytes(set(range(256)) - set(b'[]{}"'))
 _DEPTH_STEP = bytes.maketrans(b"[{]}", b"\x01\x01\xff\xff")
 
 
-def from_client(data: bytes, max_depth: int) -> Parsed | list[Parsed]:
-    """Strict, since a guess at what a client meant could run a tool on other input."""
-    if len(data) > max_depth and _deeper_than(data, max_depth):
-        return _refusal(f"The JSON is nested deeper than the bridge's limit of {max_depth} (--max-depth)", data)
+def from_client(data: bytes, max_depth: int, max_batch: int | None = None) -> Parsed | list[Parsed]:
+    """Strict, since a guess at what a client meant could run a tool on other input.
+
+    A batch is read only to one message past `max_batch`, which is enough to refuse it.
+    """
     if not data.isascii():
         try:
             data = data.decode("utf-8-sig").encode()
         except UnicodeDecodeError:
             return _refusal("The message is not valid UTF-8", data)
+    if len(data) > max_depth and _deeper_than(data, max_depth):
+        return _refusal(f"The JSON is nested deeper than the bridge's limit of {max_depth} (--max-depth)", data)
     try:
-        return _parse(data, strict=True)
-    except msgspec.DecodeError:
         try:
-            return _parse(_whole_characters(data), strict=True)
-        except msgspec.DecodeError as error:
-            return _refusal(f"The message is not valid JSON ({error})", data)
+            return _parse(data, True, max_batch)
+        except msgspec.DecodeError:
+            return _parse(_whole_characters(data), True, max_batch)
+    except msgspec.DecodeError as error:
+        return _refusal(f"The message is not valid JSON ({error})", data)
 
 
 def from_server(data: bytes) -> Parsed | list[Parsed]:
@@ -77,27 +80,42 @@ def from_server(data: bytes) -> Parsed | list[Parsed]:
         data = data.decode("utf-8-sig", "replace").encode()
     try:
         try:
-            return _parse(data, strict=False)
+            return _parse(data, False)
         except msgspec.DecodeError:
-            return _parse(_mended(data), strict=False)
+            return _parse(_mended(data), False)
     except (msgspec.DecodeError, RecursionError) as error:
         return _refusal(f"not valid JSON ({error})", data)
 
 
-def _parse(data: bytes, strict: bool) -> Parsed | list[Parsed]:
+def _parse(data: bytes, strict: bool, max_batch: int | None = None) -> Parsed | list[Parsed]:
     try:
         return _checked(_decode(data), data, strict)
-    except msgspec.ValidationError as error:
-        if _ARRAY.match(data) and (batch := as_array(data)):
-            return [_member(part, strict) for part in batch]
-        return Malformed(INVALID_REQUEST, f"Not a JSON-RPC message: {error}", data)
+    except msgspec.ValidationError:
+        whole = msgspec.json.decode(data, type=Raw)  # the wrong shape may come before the end of valid JSON
+        if batch := as_array(whole):
+            return [_unusual(part, strict) for part in batch[: max_batch and max_batch + 1]]
+        return _unusual(whole, strict)
 
 
-def _member(part: Raw, strict: bool) -> Parsed:
+def _unusual(source: Raw, strict: bool) -> Parsed:
+    """Some languages cannot tell 7 from 7.0, and some write an empty object as `[]`."""
+    envelope = as_object(source)
+    if envelope:
+        if (id := _as_id(envelope.get("id"))) is not None:
+            envelope["id"] = raw(id)
+        if not strict:
+            envelope |= {key: raw({}) for key in ("params", "result") if as_array(envelope.get(key)) == []}
     try:
-        return _checked(_decode(part), part, strict)
+        return _checked(_decode(encode(envelope) if envelope else source), source, strict)
     except msgspec.ValidationError as error:
-        return Malformed(INVALID_REQUEST, f"Not a JSON-RPC message: {error}", part)
+        return Malformed(INVALID_REQUEST, f"Not a JSON-RPC message: {error}", source)
+
+
+def _as_id(value: Raw | None) -> Id | None:
+    try:
+        return None if value is None else _id(value)
+    except msgspec.ValidationError:
+        return as_integer(value)
 
 
 def _checked(message: Message, source: bytes | Raw, strict: bool) -> Parsed:
@@ -144,7 +162,7 @@ def _deeper_than(data: bytes, limit: int) -> bool:
 EDGE = 512
 """How many bytes at each end of an unreadable message are searched for its id."""
 
-_SCALAR = rb'(?:-?\d{1,40}|"[ !#-\[\]-~]*")'
+_SCALAR = rb'(?:-?\d+(?:\.0)?|"(?:[^"\\]|\\.)*")'
 _FLAT = rb'\s*"(?:jsonrpc|method)"\s*:\s*' + _SCALAR + rb"\s*"
 _ID_FIRST = re.compile(rb"\s*\{(?:" + _FLAT + rb',)*\s*"id"\s*:\s*(' + _SCALAR + rb")\s*[,}]")
 _ID_LAST = re.compile(rb',\s*"id"\s*:\s*(' + _SCALAR + rb")\s*(?:," + _FLAT + rb")*\}\s*\Z")
@@ -155,17 +173,19 @@ def salvage(head: bytes, tail: bytes) -> tuple[Id | None, bool]:
     """The id of a message that is too long or too broken to parse, and whether it is a response."""
     found = _ID_FIRST.match(head) or _ID_LAST.search(tail)
     try:
-        id = load(found[1]) if found else None
-    except msgspec.DecodeError:
+        id = _as_id(Raw(found[1])) if found else None
+    except (msgspec.DecodeError, UnicodeDecodeError):
         id = None
     return id, _RESPONSE.match(head) is not None
 
 
 def own_id(echoed: object) -> int:
-    """The positive integer id that a peer gave back, perhaps as a string. Zero if it is none."""
+    """The positive integer id that a peer gave back, perhaps as a string or as 7.0. Zero if it is none."""
+    if type(echoed) is int:
+        return echoed
     if type(echoed) is str and echoed.isdecimal() and len(echoed) < 20:
         return int(echoed)
-    return echoed if type(echoed) is int else 0
+    return (as_integer(echoed) or 0) if isinstance(echoed, Raw) else 0
 
 
 def with_meta(params: Fields, meta: Fields) -> Fields:

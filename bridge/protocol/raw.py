@@ -59,6 +59,12 @@ def as_number(value: Raw | None) -> float | None:
         return None
 
 
+def as_integer(value: Raw | None) -> int | None:
+    """Also one that is written as `7.0`, within the range that every peer reads alike."""
+    number = as_number(value)
+    return int(number) if number is not None and number.is_integer() and abs(number) < 2**53 else None
+
+
 def load(value: Raw | bytes | None) -> Any:
     """The whole value. Fractions stay `Raw`, so that they are written back digit for digit."""
     return None if value is None else _value(value)
