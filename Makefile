@@ -4,7 +4,7 @@ READY := .venv/.installed
 RIG ?= ../shared/rig
 RIG_GROUPS := matrix. core. faults.
 
-.PHONY: install run test fmt lint types rig interop package docs check lock clean
+.PHONY: install run test fmt lint types rig soak fuzz interop package docs check lock clean
 
 install: $(READY)
 
@@ -42,6 +42,17 @@ interop: $(READY)
 package: $(READY)
 	tests/package.sh
 
+# SOAK takes options, as in SOAK='--calls 5000 --callers 40'.
+soak: $(READY)
+	$(BIN)/python -m tests.soak $(SOAK)
+
+FUZZ_SECONDS ?= 60
+fuzz: $(READY)
+	$(BIN)/uv pip install --quiet --python $(BIN)/python --target .fuzz/tools 'atheris>=3,<4'
+	for target in envelope framing headers sealing; do \
+		PYTHONPATH=.fuzz/tools nice $(BIN)/python -m tests.fuzz $$target -max_total_time=$(FUZZ_SECONDS) || exit; \
+	done
+
 check: lint types test package rig interop
 
 docs: $(READY)
@@ -52,4 +63,4 @@ lock:
 		--custom-compile-command 'make lock' --group dev pyproject.toml -o requirements.lock
 
 clean:
-	rm -rf .venv .interop .hypothesis .mypy_cache .pytest_cache .ruff_cache dist
+	rm -rf .venv .fuzz .interop .hypothesis .mypy_cache .pytest_cache .ruff_cache dist

@@ -1,0 +1,97 @@
+"""How bridges are launched, addressed and looked into. No other part of the soak knows."""
+
+import asyncio
+import contextlib
+import json
+import re
+import signal
+import sys
+from collections import Counter
+from typing import NamedTuple
+
+import psutil
+from yarl import URL
+
+from tests.kit.stage import PIPE
+from tests.soak.tally import PATIENCE
+
+SETTINGS = {
+    # What vanished clients leave must expire within the run, but never so soon that it would hide a hung request.
+    "call-timeout": PATIENCE + 5,
+    "answer-timeout": PATIENCE + 5,
+    "idle-timeout": PATIENCE / 2,
+    "replay-timeout": PATIENCE / 2,
+    # Small enough to fill early, so that what grows later is a leak.
+    "max-replay-bytes": 2**20,
+}
+
+
+class Census(NamedTuple):
+    tasks: Counter
+    sockets: int
+    children: list[str]
+    blocks: int
+    resident: int
+
+
+class Bridge:
+    """One process."""
+
+    def __init__(self, process, folder):
+        self.process, self._report = process, folder / f"{process.pid}.census"
+
+    async def census(self):
+        self._report.unlink(missing_ok=True)
+        self.process.send_signal(signal.SIGUSR1)
+        await _until(self._report.exists)
+        told, process, children = json.loads(self._report.read_text()), psutil.Process(self.process.pid), []
+        for child in process.children(recursive=True):
+            with contextlib.suppress(psutil.NoSuchProcess):
+                children.append("zombie" if child.status() == psutil.STATUS_ZOMBIE else " ".join(child.cmdline()))
+        sockets = len(process.net_connections("tcp"))
+        return Census(Counter(told["tasks"]), sockets, children, told["blocks"], process.memory_info().rss)
+
+    async def stop(self):
+        """Whether it was still running, and then ended well."""
+        if self.process.returncode is not None:
+            return False
+        self.process.terminate()
+        try:
+            return await asyncio.wait_for(self.process.wait(), PATIENCE) == 0
+        except TimeoutError:
+            self.process.kill()
+            await self.process.wait()
+            return False
+
+
+class Deployment:
+    """All that stands between one server and its clients: `url` for those on HTTP, served by `bridges`."""
+
+    def __init__(self, upstream):
+        self.upstream, self.log, self.bridges = upstream, upstream.home / "bridge.log", []
+
+    async def start(self):
+        def address():
+            return re.search(r"http://127\.0\.0\.1:\d+", self.log.read_text())
+
+        self.bridges.append(Bridge(await self._launch("serve", "--port=0"), self.upstream.home))
+        self.url = URL((await _until(address))[0])
+
+    async def for_stdio_client(self):
+        return await self._launch("stdio", stdin=PIPE, stdout=PIPE)
+
+    async def _launch(self, *words, **pipes):
+        flags = [f"--{name}={value}" for name, value in SETTINGS.items()]
+        command = [sys.executable, "-m", "tests.soak.watched", str(self.upstream.home), *words, *flags]
+        with self.log.open("ab") as log:
+            return await asyncio.create_subprocess_exec(*command, *self.upstream.target, stderr=log, **pipes)
+
+    def logged_failures(self):
+        return [line for line in self.log.read_text().splitlines() if re.search(r"Traceback|level\W+error", line)]
+
+
+async def _until(found):
+    async with asyncio.timeout(PATIENCE):
+        while not (value := found()):
+            await asyncio.sleep(0.05)
+    return value

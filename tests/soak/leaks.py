@@ -1,0 +1,56 @@
+"""What the bridges still hold once their clients have gone, and how their memory grows before that."""
+
+import asyncio
+import time
+from collections import Counter
+from statistics import median
+
+from tests.kit.words import NEW
+from tests.soak.deployment import SETTINGS
+from tests.soak.servers import TOOLS
+from tests.soak.tally import PATIENCE
+
+_GROWTH = 1.1
+"""How much more a bridge may hold in the last third of a run than in the third before."""
+
+
+class Watch:
+    def __init__(self, bridge, upstream, tally):
+        self._bridge, self._upstream, self._tally, self._samples = bridge, upstream, tally, []
+
+    async def sample(self):
+        """The first is taken before any client comes."""
+        self._samples.append(await self._bridge.census())
+
+    def judge_memory(self):
+        third = len(self._samples) // 3
+        thirds = [self._samples[:third], self._samples[third:-third], self._samples[-third:]]
+        resident = [median(each.resident for each in part) / 2**20 for part in thirds]
+        blocks = [median(each.blocks for each in part) for part in thirds]
+        curves = f"{self._upstream.name}: {_curve(resident)} MiB resident, {_curve(blocks)} blocks on the heap"
+        print("Memory by thirds of the run,", curves, flush=True)
+        if any(last > middle * _GROWTH for _, middle, last in (resident, blocks)):
+            self._tally.add("memory", curves)
+
+    async def judge_leftovers(self):
+        deadline = time.monotonic() + SETTINGS["call-timeout"] + SETTINGS["idle-timeout"] + PATIENCE
+        while any((left := await self._leftovers()).values()) and time.monotonic() < deadline:
+            await asyncio.sleep(1)
+        for count, details in left.items():
+            self._tally.add(count, *(f"{self._upstream.name}: {detail}" for detail in details))
+
+    async def _leftovers(self):
+        before, now = self._samples[0], await self._bridge.census()
+        children = [child for child in now.children if TOOLS in child or child == "zombie"]
+        tasks = now.tasks - before.tasks
+        if children and self._upstream.revision == NEW:  # one modern child serves everybody, and stays
+            children, tasks = children[1:], tasks - Counter(["Process._live"])
+        return {
+            "processes": children,
+            "tasks": list(tasks.elements()),
+            "sockets": ["a TCP socket"] * (now.sockets - before.sockets),
+        }
+
+
+def _curve(values):
+    return " > ".join(f"{value:.0f}" for value in values)

@@ -1,0 +1,24 @@
+"""The bridge's own command, which also describes itself on SIGUSR1: `watched.py FOLDER WORDS...`."""
+
+import asyncio
+import gc
+import json
+import os
+import signal
+import sys
+from pathlib import Path
+
+from bridge.cli.main import main
+
+
+def describe(number, frame):
+    gc.collect()
+    tasks = [task.get_coro().__qualname__ for task in asyncio.all_tasks()]
+    draft = Path(sys.argv[1], f"{os.getpid()}.draft")
+    draft.write_text(json.dumps({"tasks": tasks, "blocks": sys.getallocatedblocks()}))
+    draft.replace(draft.with_suffix(".census"))
+
+
+if __name__ == "__main__":
+    signal.signal(signal.SIGUSR1, describe)
+    sys.exit(main(sys.argv[2:]))
