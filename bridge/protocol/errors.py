@@ -4,7 +4,8 @@ from collections.abc import Sequence
 
 from msgspec import Raw
 
-from bridge.protocol.raw import Fields, as_string, load, raw
+from bridge.protocol.names import TASKS_EXTENSION
+from bridge.protocol.raw import Fields, as_object, as_string, load, raw
 
 PARSE_ERROR = -32700
 INVALID_REQUEST = -32600
@@ -21,6 +22,7 @@ MODERN_CODES = frozenset({HEADER_MISMATCH, MISSING_CAPABILITY, UNSUPPORTED_VERSI
 """The codes that only a modern server sends."""
 _MODERN_STATUS = dict.fromkeys(MODERN_CODES, 400) | {METHOD_NOT_FOUND: 404}
 AUTH_STATUSES = (401, 403)
+TASKS_HINT = f"Tasks cross the bridge only when it is started with --extension {TASKS_EXTENSION}"
 
 
 class RpcError(Exception):
@@ -127,6 +129,8 @@ def modern_form(error: PeerError) -> RpcError:
     """A legacy server's error, as a modern client may get it."""
     if error.code == RESOURCE_NOT_FOUND:
         return error.recoded(INVALID_PARAMS)
+    if error.code == INTERNAL_ERROR and as_object((as_object(error.data) or {}).get("requiredCapabilities")):
+        return error.recoded(MISSING_CAPABILITY)  # as `legacy_form` wrote it, in a bridge further on
     if -32099 <= error.code <= -32020:  # reserved for the specification
         return RpcError(INTERNAL_ERROR, error.message, error.on_the_wire())
     return error.recoded(error.code)

@@ -39,6 +39,9 @@ class Interests(NamedTuple):
         wanted: dict[str, object] = {key: True for method, (_, key) in _LISTS.items() if method in self.lists}
         return fields(notifications=wanted | ({_URIS: sorted(self.uris)} if self.uris else {}))
 
+    def within(self, other: "Interests") -> "Interests":
+        return Interests(self.lists & other.lists, self.uris & other.uris)
+
     def all_changes(self) -> Iterator[tuple[str, Fields]]:
         """What to announce after a gap, in which anything may have changed."""
         yield from ((method, {}) for method in _LISTS if method in self.lists)

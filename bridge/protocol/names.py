@@ -8,6 +8,7 @@ LEVEL_KEY = NS + "logLevel"
 SERVER_KEY = NS + "serverInfo"
 SUBSCRIPTION_KEY = NS + "subscriptionId"
 REQUEST_KEYS = frozenset({VERSION_KEY, CAPABILITIES_KEY, CLIENT_KEY, LEVEL_KEY})
+RELATED_TASK_KEY = NS + "related-task"
 TASKS_EXTENSION = NS + "tasks"
 
 INITIALIZE = "initialize"
@@ -25,6 +26,11 @@ SUBSCRIBE = "resources/subscribe"
 UNSUBSCRIBE = "resources/unsubscribe"
 LISTEN = "subscriptions/listen"
 SET_LEVEL = "logging/setLevel"
+GET_TASK = "tasks/get"
+UPDATE_TASK = "tasks/update"
+CANCEL_TASK = "tasks/cancel"
+TASK_RESULT = "tasks/result"
+LIST_TASKS = "tasks/list"
 
 ELICIT = "elicitation/create"
 SAMPLE = "sampling/createMessage"
@@ -41,6 +47,8 @@ RESOURCES_CHANGED = "notifications/resources/list_changed"
 RESOURCE_UPDATED = "notifications/resources/updated"
 ROOTS_CHANGED = "notifications/roots/list_changed"
 ELICITATION_COMPLETE = "notifications/elicitation/complete"
+TASK_STATUS = "notifications/tasks/status"
+TASK_CHANGED = "notifications/tasks"
 
 CHANGES = frozenset({TOOLS_CHANGED, PROMPTS_CHANGED, RESOURCES_CHANGED, RESOURCE_UPDATED})
 CACHEABLE = frozenset({DISCOVER, LIST_TOOLS, LIST_PROMPTS, LIST_RESOURCES, LIST_TEMPLATES, READ_RESOURCE})
@@ -48,7 +56,7 @@ MAY_ASK = frozenset({CALL_TOOL, GET_PROMPT, READ_RESOURCE})
 """The requests that may be answered with `input_required`."""
 SESSION_ONLY = frozenset({INITIALIZE, PING, SET_LEVEL, SUBSCRIBE, UNSUBSCRIBE})
 """The requests that the modern revisions removed."""
-REPEATABLE = CACHEABLE | {GET_PROMPT, COMPLETE, PING, SET_LEVEL, SUBSCRIBE, UNSUBSCRIBE}
+REPEATABLE = CACHEABLE | {GET_PROMPT, COMPLETE, PING, SET_LEVEL, SUBSCRIBE, UNSUBSCRIBE, GET_TASK, TASK_RESULT}
 """The requests that do no harm when a server gets them twice."""
 
 SEVERITY = {

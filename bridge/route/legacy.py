@@ -1,5 +1,7 @@
 """The server as one legacy client sees it: in that client's revision, whatever the server speaks."""
 
+import time
+from collections.abc import Callable
 from contextlib import suppress
 from typing import Protocol
 
@@ -7,8 +9,8 @@ from bridge.protocol import names
 from bridge.protocol.convert.questions import convert_answer, convert_question, required_capability
 from bridge.protocol.convert.results import convert_result
 from bridge.protocol.errors import INTERNAL_ERROR, METHOD_NOT_FOUND, URL_REQUIRED, PeerError, RpcError
-from bridge.protocol.handshake import Hello
-from bridge.protocol.interfaces import Caller, Request, Sink
+from bridge.protocol.handshake import Greeting, Hello
+from bridge.protocol.interfaces import Call, Caller, Request, Sink
 from bridge.protocol.modern import legacy_request, undress
 from bridge.protocol.raw import Fields, fields
 from bridge.protocol.revisions import MODERN, Feature, Revision
@@ -57,8 +59,11 @@ class LegacyView:
         self._context, self.revision = context, hello.revision
         self._session = DurableSession(opener, hello, caller, _Owner(self, client), context.settings)
 
+    async def greeting(self, caller: Caller) -> Greeting:
+        return await self._session.ready(caller)
+
     async def _initialize(self, caller: Caller) -> Fields:
-        greeting = await self._session.ready(caller)
+        greeting = await self.greeting(caller)
         offered = self._context.offer(greeting, self._session.hello)
         return (
             fields(protocolVersion=self.revision.name, capabilities=offered, serverInfo=greeting.info) | greeting.rest
@@ -109,6 +114,11 @@ class LegacyView:
         await self._session.notify(method, params, caller)
 
     @property
+    def has_tasks(self) -> bool:
+        """The session must not end for being idle."""
+        return False
+
+    @property
     def takes_new_credentials(self) -> bool:
         """Only a server that gets the credential can tell a refreshed token from another user's."""
         return self._context.server.is_http
@@ -124,3 +134,23 @@ class LegacyView:
 
     def close(self) -> None:
         self._session.close()
+
+
+class ViewWithTasks(LegacyView):
+    """Its requests pass through the wrapper for tasks first."""
+
+    __slots__ = ("_needed_until", "_wrapped")
+
+    def wrap(self, wrapper: Callable[[Call], Call]) -> None:
+        self._wrapped = wrapper(super().call)
+        self._needed_until = 0.0
+
+    def keep(self, seconds: float) -> None:
+        self._needed_until = max(self._needed_until, time.monotonic() + seconds)
+
+    @property
+    def has_tasks(self) -> bool:
+        return time.monotonic() < self._needed_until
+
+    async def call(self, request: Request, caller: Caller, sink: Sink) -> Fields:
+        return await self._wrapped(request, caller, sink)

@@ -1,17 +1,20 @@
 """One server, offered as a service to modern clients and as sessions to legacy ones. No front learns its era."""
 
 from contextlib import suppress
+from functools import partial
+from typing import TYPE_CHECKING
 
 from bridge.config import ServerSettings
 from bridge.protocol import headers, names
+from bridge.protocol.convert.capabilities import runs_tasks
 from bridge.protocol.convert.results import convert_result
 from bridge.protocol.errors import Interrupted, PeerError, SessionLost, UpstreamFailure, WrongEra
 from bridge.protocol.handshake import Greeting, Hello, implementation
-from bridge.protocol.interfaces import Audience, Caller, Request, Session, Sink
+from bridge.protocol.interfaces import Audience, Call, Caller, Request, Session, Sink
 from bridge.protocol.modern import SUPPORTED, dress, mismatch, result_type
 from bridge.protocol.raw import Fields, raw
 from bridge.protocol.revisions import MODERN
-from bridge.route.legacy import Client, LegacyView
+from bridge.route.legacy import Client, LegacyView, ViewWithTasks
 from bridge.state.catalog import PLAIN, Catalog, ToolFacts
 from bridge.system.process import Processes
 from bridge.translate.context import Context
@@ -22,21 +25,47 @@ from bridge.translate.reports import Reports
 from bridge.translate.reverse.service import Reverse
 from bridge.upstream.server import Server
 
+if TYPE_CHECKING:
+    from bridge.translate.tasks.translator import Tasks
+
 
 class Route:
     def __init__(self, settings: ServerSettings, processes: Processes) -> None:
         self.settings, self._catalog = settings, Catalog()
         self._server = Server(settings, self._catalog, processes)
-        self._context = Context(settings, self._server, self._catalog, Reports())
-        self._forward, self._reverse = Forward(self._context), Reverse(self._context)
+        self._context = Context(settings, self._server, self._catalog, Reports(), self._open_legacy)
+        self._reverse = Reverse(self._context)
+        self._passed: Call = self._pass
+        self._reversed: Call = self._reverse.call
+        self._tasks: Tasks | None = None
+        if names.TASKS_EXTENSION in settings.extension:
+            from bridge.translate.tasks import translator
+
+            self._tasks = tasks = translator.Tasks(self._context)
+            self._passed, self._reversed = tasks.passing(self._passed), tasks.hosting(self._reversed)
+        self._forward = Forward(self._context, self._tasks.sender if self._tasks else None)
 
     def session(self, hello: Hello, caller: Caller, client: Client) -> LegacyView:
-        return LegacyView(self._context, self._open, hello, caller, client)
+        if self._tasks is None:
+            return LegacyView(self._context, self._open, hello, caller, client)
+        view = ViewWithTasks(self._context, self._open, hello, caller, client)
+        view.wrap(partial(self._tasks.facing, view, client))
+        return view
+
+    async def _open_legacy(self, hello: Hello, caller: Caller, audience: Audience) -> Session:
+        if self._tasks:
+            return await self._tasks.open(hello, caller, audience)
+        session = await self._server.open(hello, caller, audience)
+        if not runs_tasks(session.greeting.capabilities, session.greeting.revision):
+            return session
+        from bridge.translate.tasks.tools import TaskTools
+
+        return TaskTools(session)
 
     async def _open(self, hello: Hello, caller: Caller, audience: Audience) -> Session:
         for _ in range(2):
             with suppress(WrongEra):
-                return await self._server.open(hello, caller, audience)
+                return await self._open_legacy(hello, caller, audience)
             with suppress(SessionLost):
                 return await self._forward.open(hello, caller, audience)
         raise UpstreamFailure("The server answers now as one revision, now as another. --upstream-era can settle it")
@@ -54,7 +83,7 @@ class Route:
         while True:
             passing = self._server.is_modern and not self._reverse.is_retry(request)
             try:
-                return await (self._pass if passing else self._reverse.call)(request, caller, sink)
+                return await (self._passed if passing else self._reversed)(request, caller, sink)
             except (SessionLost, Interrupted) as error:
                 if isinstance(error, WrongEra) and not (passing or searched):  # the search for the era is no failure
                     searched = True
@@ -68,7 +97,11 @@ class Route:
         if b"extensions" in declared or b"\\" in declared:
             told = raw(self._context.declare(Hello.from_meta(request.meta), MODERN))
             request = Request(method, request.params, request.meta | {names.CAPABILITIES_KEY: told}, request.mirrored)
-        result = await self._server.call(request, caller, sink)
+        try:
+            result = await self._server.call(request, caller, sink)
+        except PeerError as error:
+            self._context.explain(error)
+            raise
         if "resultType" not in result:
             result = dress(method, result, raw(implementation(None)))
         if method == names.DISCOVER and result_type(result) == "complete":
@@ -97,6 +130,8 @@ class Route:
         await (self._server if self._server.is_modern else self._reverse).notify(method, params, caller)
 
     async def close(self) -> None:
+        if self._tasks:
+            await self._tasks.close()
         self._reverse.close()
         await self._server.close()
 

@@ -11,6 +11,7 @@ from typing import NamedTuple
 from cachetools import TLRUCache
 
 from bridge.protocol import names
+from bridge.protocol.errors import PeerError
 from bridge.protocol.interfaces import Call, Caller, Request, Sink
 from bridge.protocol.modern import result_type
 from bridge.protocol.raw import Fields, as_number, as_string, encode, weight
@@ -57,7 +58,7 @@ class ResultCache:
             return dict(entry.result)
         try:
             result = await self._send(request, caller, sink)
-        except Exception:
+        except PeerError:
             if "cursor" in params:  # the pages that led to this cursor are of no more use
                 self._edition[method] += 1
             raise

@@ -21,6 +21,7 @@ class ToolFacts(NamedTuple):
     mirrors: tuple[Mirror, ...] = ()
     wrapped: bool = False
     """Its output schema is not an object at the root."""
+    task_support: str | None = None
 
 
 PLAIN = ToolFacts()
@@ -57,7 +58,8 @@ class Catalog:
                 return False
             mirrors = ()
         wrapped = needs_wrapping(tool.get("outputSchema"))
-        known[name] = ToolFacts(mirrors, wrapped) if mirrors or wrapped else PLAIN
+        task_support = as_string((as_object(tool.get("execution")) or {}).get("taskSupport"))
+        known[name] = ToolFacts(mirrors, wrapped, task_support) if mirrors or wrapped or task_support else PLAIN
         self.has_mirrors |= bool(mirrors)
         return True
 

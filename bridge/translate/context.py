@@ -1,15 +1,17 @@
 """What the adapters of one server share."""
 
+from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from typing import Protocol
 
 from bridge.config import ServerSettings
 from bridge.protocol import names
 from bridge.protocol.convert.capabilities import client_capabilities, server_capabilities
+from bridge.protocol.errors import MISSING_CAPABILITY, PeerError
 from bridge.protocol.handshake import Greeting, Hello
 from bridge.protocol.interfaces import Audience, Caller, Service, Session
-from bridge.protocol.raw import Json
-from bridge.protocol.revisions import Revision
+from bridge.protocol.raw import Json, as_object
+from bridge.protocol.revisions import Feature, Revision
 from bridge.state.catalog import Catalog
 from bridge.translate.reports import Reports
 
@@ -31,6 +33,17 @@ class Context:
     server: Upstream
     catalog: Catalog
     reports: Reports
+    open: Callable[[Hello, Caller, Audience], Awaitable[Session]]
+    """The server's `open`, with whatever its tasks need around the session."""
+
+    def explain(self, error: PeerError) -> None:
+        """Name the flag in a modern server's demand for an extension that the bridge holds back."""
+        if error.code == MISSING_CAPABILITY:
+            required = as_object((as_object(error.data) or {}).get("requiredCapabilities")) or {}
+            for extension in as_object(required.get("extensions")) or ():
+                if extension not in self.settings.extension:
+                    self.reports.withheld(extension)
+                    error.message += f" (the bridge needs --extension {extension} to let that through)"
 
     def declare(self, client: Hello, server: Revision) -> Json:
         """The client's capabilities, as a server of that revision is told them."""
@@ -39,7 +52,10 @@ class Context:
 
     def offer(self, server: Greeting, client: Hello) -> Json:
         """The server's capabilities, as this client is told them."""
-        confirmed = self._enabled(server.capabilities) & self._enabled(client.capabilities)
+        wanted = self._enabled(client.capabilities)
+        if client.revision.has(Feature.CORE_TASKS):  # such a client says so with each call that is to be a task
+            wanted.add(names.TASKS_EXTENSION)
+        confirmed = self._enabled(server.capabilities) & wanted
         return server_capabilities(server.capabilities, server.revision, client.revision, confirmed)
 
     def _enabled(self, capabilities: Json) -> set[str]:

@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Iterable
 
+from bridge.protocol.names import TASKS_EXTENSION
 from bridge.protocol.raw import Json
 from bridge.protocol.revisions import Feature, Revision
 
@@ -19,6 +20,7 @@ _SERVER_PARTS = {
     "completions": (),
 }
 _FLAGS = ("listChanged", "subscribe")
+_HOSTED_TASKS: Json = {"cancel": {}, "requests": {"tools": {"call": {}}}}
 
 
 def declares(capabilities: Json, name: str, part: str = "") -> bool:
@@ -30,11 +32,20 @@ def declares(capabilities: Json, name: str, part: str = "") -> bool:
     return not part or _settings(settings.get(part)) is not None
 
 
+def runs_tasks(offered: Json, server: Revision) -> bool:
+    """Whether a server says that it runs tool calls as tasks, in the way of its era."""
+    path = ("tasks", "requests", "tools", "call") if server.has(Feature.HANDSHAKE) else ("extensions", TASKS_EXTENSION)
+    found: Json | None = offered
+    for key in path:
+        found = _settings((found or {}).get(key))
+    return found is not None
+
+
 def client_capabilities(declared: Json, client: Revision, server: Revision, extensions: Collection[str]) -> Json:
     def shared(feature: Feature) -> bool:
         return client.has(feature) and server.has(feature)
 
-    told = _common(declared, extensions)
+    told = _common(declared, extensions, tasks=not (client.has(Feature.HANDSHAKE) or server.has(Feature.HANDSHAKE)))
     for name, parts in _CLIENT_PARTS.items():
         _mend(told, name, parts, withheld=[part for part, feature in parts.items() if not shared(feature)])
     # What is left of a client that takes only URLs would read as a client that takes forms.
@@ -44,7 +55,12 @@ def client_capabilities(declared: Json, client: Revision, server: Revision, exte
 
 
 def server_capabilities(offered: Json, server: Revision, client: Revision, extensions: Collection[str]) -> Json:
-    told = _common(offered, extensions)
+    told = _common(offered, extensions, tasks=not (client.has(Feature.HANDSHAKE) or server.has(Feature.HANDSHAKE)))
+    if TASKS_EXTENSION in extensions and runs_tasks(offered, server):
+        if client.has(Feature.CORE_TASKS):
+            told["tasks"] = offered["tasks"] if server.has(Feature.HANDSHAKE) else _HOSTED_TASKS
+        elif not client.has(Feature.HANDSHAKE):
+            told["extensions"] = {TASKS_EXTENSION: {}} | told.get("extensions", {})
     for name, parts in _SERVER_PARTS.items():
         _mend(told, name, parts)
     # Such a server has no way to say whether it completes, and newer clients ask only those that say so.
@@ -60,7 +76,9 @@ def _settings(value: object) -> Json | None:
     return {} if value is True or value == [] else None
 
 
-def _common(capabilities: Json, extensions: Collection[str]) -> Json:
+def _common(capabilities: Json, extensions: Collection[str], *, tasks: bool) -> Json:
+    """The extension for `tasks` has no effect in a session, and passes only between modern peers."""
+    extensions = [name for name in extensions if tasks or name != TASKS_EXTENSION]
     told = {name: value for name, value in capabilities.items() if name != "tasks"}
     experiments = _settings(told.get("experimental")) or {}
     _mend(told, "experimental", experiments, flags=())

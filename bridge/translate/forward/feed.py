@@ -9,7 +9,6 @@ from bridge.jobs import Backoff, Jobs
 from bridge.log import log
 from bridge.protocol import names
 from bridge.protocol.errors import INVALID_PARAMS, METHOD_NOT_FOUND, PeerError, RpcError, UpstreamFailure, WrongEra
-from bridge.protocol.handshake import implementation, self_description
 from bridge.protocol.interests import Interests, Watchlist
 from bridge.protocol.interfaces import Audience, Call, Caller, Deaf, Request
 from bridge.protocol.raw import Fields, encode
@@ -18,6 +17,7 @@ from bridge.translate.listening import granted_by
 _ACKNOWLEDGE_SECONDS = 2
 _OVERLAP_SECONDS = 0.25
 """For what the server wrote to the old stream just before it knew of the new one."""
+_PERSONAL = frozenset({names.LOG, names.TASK_CHANGED})
 
 
 class _Stream(Deaf):
@@ -37,25 +37,28 @@ class _Stream(Deaf):
 
 
 class Feed:
-    def __init__(self, send: Call, caller: Caller, on_change: Callable[[str], None]) -> None:
-        self._send, self._caller, self._on_change = send, caller, on_change
-        self.members: set[Audience] = set()
+    def __init__(self, send: Call, caller: Caller, meta: Fields, on_change: Callable[[str], None]) -> None:
+        self._send, self._caller, self._meta, self._on_change = send, caller, meta, on_change
+        self.members: dict[Audience, frozenset[str]] = {}
+        """With the lists that each was told may change."""
         self._lists: frozenset[str] = frozenset()
         self._watchlist: Watchlist[Audience] = Watchlist()
         self._streams: dict[_Stream, asyncio.Task[RpcError | None]] = {}
         self._current: _Stream | None = None
         self._next: asyncio.Future[RpcError | None] | None = None
         """The outcome of the next replacement, once one is called for."""
-        self._working = self._retrying = self._gap = False
+        self._missed = Interests()
+        """What was watched while no stream was open."""
+        self._working = self._retrying = False
         self._jobs, self._backoff = Jobs(), Backoff()
 
     def join(self, member: Audience, interests: Interests) -> None:
-        self.members.add(member)
+        self.members[member] = interests.lists
         self._lists |= interests.lists
         self._watchlist.add(member, interests.uris)
 
     def leave(self, member: Audience, uris: Iterable[str]) -> None:
-        self.members.discard(member)
+        self.members.pop(member, None)
         if self.members:
             self.unwatch(member, uris)
         else:
@@ -80,11 +83,14 @@ class Feed:
 
     async def settled(self, uris: Set[str]) -> RpcError | None:
         """Wait until the server has heard of the lists and of these resources. Gives the reason if it has not."""
-        have = self._current.wanted if self._current else Interests()
-        if have.lists >= self._lists and have.uris >= uris:
+        if self._covers(uris) and not self._working:  # a replacement under way may be leaving them out
             return None
         await asyncio.wait([outcome := self._refresh()], timeout=2 * _ACKNOWLEDGE_SECONDS)
-        return outcome.result() if outcome.done() else None
+        return outcome.result() if outcome.done() and not self._covers(uris) else None
+
+    def _covers(self, uris: Set[str]) -> bool:
+        have = self._current.wanted if self._current else Interests()
+        return have.lists >= self._lists and have.uris >= uris
 
     def _refresh(self) -> asyncio.Future[RpcError | None]:
         if self._next is None:
@@ -103,6 +109,7 @@ class Feed:
     async def _replace(self) -> RpcError | None:
         """Make before break: the old stream stays until the new one is acknowledged."""
         old, wanted = self._current, Interests(self._lists, frozenset(self._watchlist.uris))
+        self._missed = self._missed.within(wanted)
         if old and old.wanted == wanted:
             return None
         new = None
@@ -127,13 +134,12 @@ class Feed:
             self._on_change(method)
         if new.granted.uris - known.uris:
             self._on_change(names.RESOURCE_UPDATED)
-        if self._gap:
-            self._gap = False
-            for change in new.granted.all_changes():
-                self._tell(*change)
+        missed, self._missed = self._missed, Interests()
+        for change in missed.within(new.granted).all_changes():
+            self._tell(*change)
 
     async def _listen(self, stream: _Stream) -> RpcError | None:
-        request = Request(names.LISTEN, stream.wanted.write(), self_description({}, implementation(None)))
+        request = Request(names.LISTEN, stream.wanted.write(), self._meta)
         failure: RpcError
         try:
             await self._send(request, self._caller, stream)
@@ -148,7 +154,7 @@ class Feed:
             for member in list(self.members):
                 member.lost()
         elif self._current in (stream, None):
-            self._current, self._gap = None, True
+            self._current, self._missed = None, stream.wanted
             hopeless = isinstance(failure, PeerError) and failure.code == METHOD_NOT_FOUND
             if stream.granted != Interests() and not (hopeless or self._retrying):
                 log.debug("listening stream lost", code=failure.code)
@@ -172,5 +178,11 @@ class Feed:
 
     def _tell(self, method: str, params: Fields) -> None:
         self._on_change(method)
-        for member in self._watchlist.concerned(params) if method == names.RESOURCE_UPDATED else list(self.members):
+        if method == names.RESOURCE_UPDATED:
+            concerned = self._watchlist.concerned(params)
+        elif method in names.CHANGES:
+            concerned = {member for member, lists in self.members.items() if method in lists}
+        else:  # a log message or a task's status is about one caller's request, and the stream is shared
+            concerned = set() if method in _PERSONAL else set(self.members)
+        for member in concerned:
             member.notify(method, params)

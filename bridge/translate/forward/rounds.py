@@ -2,12 +2,14 @@
 
 import asyncio
 import math
+from collections.abc import Callable
 
 from bridge.config import Limits
 from bridge.protocol import names
 from bridge.protocol.convert.questions import required_capability
 from bridge.protocol.errors import (
     INTERNAL_ERROR,
+    TASKS_HINT,
     OverLimit,
     PeerError,
     RpcError,
@@ -23,13 +25,14 @@ _POLL_SECONDS = 0.25
 """Before the repeat of a call that asked nothing."""
 
 
-class RisingProgress:
-    """Each round counts from the start again, but to the client they are one request."""
+class RoundSink:
+    """The sink of all rounds of a call. Each counts its progress from the start, but to the client they are one."""
 
-    __slots__ = ("_highest", "_sink", "_this_round")
+    __slots__ = ("_highest", "_on_change", "_sink", "_this_round")
 
-    def __init__(self, sink: Sink) -> None:
-        self._sink, self._highest, self._this_round = sink, -math.inf, -math.inf
+    def __init__(self, sink: Sink, on_change: Callable[[str], None]) -> None:
+        self._sink, self._on_change = sink, on_change
+        self._highest = self._this_round = -math.inf
 
     def next_round(self) -> None:
         self._highest = max(self._highest, self._this_round)
@@ -38,7 +41,9 @@ class RisingProgress:
         if method == names.PROGRESS and (progress := as_number(params.get("progress"))) is not None:
             if progress <= self._highest:
                 return
-            self._this_round = progress
+            self._this_round = max(self._this_round, progress)
+        elif method in names.CHANGES:  # it belongs on a listen stream, but the client will act on it all the same
+            self._on_change(method)
         self._sink.notify(method, params)
 
     async def ask(self, method: str, params: Fields) -> Fields:
@@ -46,7 +51,7 @@ class RisingProgress:
 
 
 async def finish(
-    interim: Fields, send: Call, request: Request, caller: Caller, sink: Sink, capabilities: Json, limits: Limits
+    interim: Fields, send: Call, request: Request, caller: Caller, sink: RoundSink, capabilities: Json, limits: Limits
 ) -> Fields:
     """Go on from a first result that is not complete, to the one that is."""
     params = {key: value for key, value in request.params.items() if key not in ("inputResponses", "requestState")}
@@ -61,14 +66,15 @@ async def finish(
             raise UpstreamFailure("The server said input_required, with neither a request nor a state")
         if not answers:
             await asyncio.sleep(_POLL_SECONDS)
-        if isinstance(sink, RisingProgress):
-            sink.next_round()
+        sink.next_round()
         try:
             interim = await send(Request(request.method, params | added, request.meta), caller, sink)
         except SessionLost:  # the earlier rounds did run, so the call must not begin again
             raise UpstreamFailure("The server stopped or changed in the middle of the call") from None
     if (kind := result_type(interim)) == "input_required":
         raise OverLimit("The server asks for too many rounds of input", limits.max_rounds, "max_rounds")
+    if kind == "task":
+        raise RpcError(INTERNAL_ERROR, f"The server made a task of the call, unasked. {TASKS_HINT}")
     if kind != "complete":
         raise UpstreamFailure(f"The server's result is of the type {kind!r}, which this client cannot take")
     return interim

@@ -1,5 +1,7 @@
 """What a legacy client takes for a session, where the server has none. Results keep their modern form."""
 
+from collections.abc import Callable
+
 from bridge.protocol import names
 from bridge.protocol.errors import (
     INVALID_PARAMS,
@@ -12,14 +14,14 @@ from bridge.protocol.errors import (
 )
 from bridge.protocol.handshake import Greeting, Hello, self_description
 from bridge.protocol.interests import Interests, changing_lists
-from bridge.protocol.interfaces import DEAF, Audience, Caller, Request, Session, Sink
+from bridge.protocol.interfaces import DEAF, Audience, Call, Caller, Request, Session, Sink
 from bridge.protocol.modern import result_type
 from bridge.protocol.raw import Fields, as_string, raw
 from bridge.protocol.revisions import MODERN
 from bridge.state.cache import ResultCache
 from bridge.translate.context import Context
 from bridge.translate.forward.feed import Feed
-from bridge.translate.forward.rounds import RisingProgress, finish
+from bridge.translate.forward.rounds import RoundSink, finish
 
 _OWN_METHODS = names.SESSION_ONLY | {names.DISCOVER, names.LISTEN}
 _MEANINGLESS = frozenset({names.ROOTS_CHANGED, names.PROGRESS})
@@ -29,8 +31,10 @@ _MEANINGLESS = frozenset({names.ROOTS_CHANGED, names.PROGRESS})
 class Forward:
     """Opens the sessions of one modern server, which share its cache and its feeds."""
 
-    def __init__(self, context: Context) -> None:
+    def __init__(self, context: Context, sender: Callable[[Greeting], Call] | None = None) -> None:
+        """`sender` gives the way for a session's uncached requests, where that is not straight to the server."""
         self.context, self._server = context, context.server
+        self.sender = sender or (lambda _: context.server.call)
         self.cache = ResultCache(self._server.call, self._server.accepted, context.settings.max_cache_bytes)
         self._feeds: dict[str, Feed] = {}
         self._found = 0
@@ -47,18 +51,21 @@ class Forward:
             raise
         return session
 
-    def _key(self, caller: Caller) -> str:
+    def key(self, caller: Caller) -> str:
         return caller.credential if self._server.is_http else ""
 
-    def feed(self, caller: Caller) -> Feed:
-        if (key := self._key(caller)) not in self._feeds:
-            self._feeds[key] = Feed(self._server.call, caller, self.cache.changed)
+    def feed(self, caller: Caller, meta: Fields) -> Feed:
+        """A new one speaks as the client that opens it, since a server may tell each client of other changes."""
+        if (key := self.key(caller)) not in self._feeds:
+            described = {name: value for name, value in meta.items() if name != names.LEVEL_KEY}
+            self._feeds[key] = Feed(self._server.call, caller, described, self.cache.changed)
         return self._feeds[key]
 
     def leave(self, caller: Caller, member: Audience, uris: set[str]) -> None:
-        (feed := self.feed(caller)).leave(member, uris)
-        if not feed.members:
-            del self._feeds[self._key(caller)]
+        if feed := self._feeds.get(key := self.key(caller)):
+            feed.leave(member, uris)
+            if not feed.members:
+                del self._feeds[key]
 
 
 class _ForwardSession:
@@ -69,6 +76,7 @@ class _ForwardSession:
         "_closed",
         "_forward",
         "_meta",
+        "_send",
         "_server",
         "_uris",
         "greeting",
@@ -88,10 +96,11 @@ class _ForwardSession:
         except PeerError as error:
             raise error.recoded(INVALID_PARAMS) if error.status == 400 else error from None
         self.greeting = Greeting.from_discover(found)
+        self._send = self._forward.sender(self.greeting)
         await self._join_feed()
 
     async def _join_feed(self) -> None:
-        feed = self._forward.feed(self._caller)
+        feed = self._forward.feed(self._caller, self._meta)
         feed.join(self._audience, Interests(changing_lists(self.greeting), frozenset(self._uris)))
         await feed.settled(self._uris)
 
@@ -102,27 +111,33 @@ class _ForwardSession:
                 return await self._serve(request, caller)
             if "task" in params and method == names.CALL_TOOL:  # a receiver that declares no tasks ignores it
                 params = {key: value for key, value in params.items() if key != "task"}
-            if "progressToken" in request.meta:
-                sink = RisingProgress(sink)
+            # Decided now: a long call that began with the old token must not lead the feed back to it.
+            new_token = caller.credential != self._caller.credential
+            cache = self._forward.cache
+            sink = RoundSink(sink, cache.changed)
             request = Request(method, params, request.meta | self._meta if request.meta else self._meta)
-            result = await (self._forward.cache if method in names.CACHEABLE else self._server).call(
-                request, caller, sink
-            )
+            result = await (cache.call if method in names.CACHEABLE else self._send)(request, caller, sink)
+            if new_token:
+                await self._follow(caller)
             if result_type(result) != "complete":
                 limits = self._forward.context.settings
-                result = await finish(result, self._server.call, request, caller, sink, self._capabilities, limits)
+                result = await finish(result, self._send, request, caller, sink, self._capabilities, limits)
         except PeerError as error:
+            self._forward.context.explain(error)
             raise legacy_form(error, about_a_resource=method == names.READ_RESOURCE and "uri" in params) from None
-        if caller.credential != self._caller.credential:
-            await self._follow(caller)
         return result
 
     async def _follow(self, caller: Caller) -> None:
         """The client has a new token, and the stream of the old one will not last."""
-        if caller.credential != self._caller.credential and self._server.accepted(caller) and not self._closed:
-            self._forward.leave(self._caller, self._audience, self._uris)
+        forward, earlier, uris = self._forward, self._caller, set(self._uris)
+        if self._server.accepted(caller) and not self._closed:
             self._caller = caller
-            await self._join_feed()
+            if forward.key(caller) != forward.key(earlier):
+                try:
+                    await self._join_feed()
+                finally:
+                    if self._closed or forward.key(self._caller) != forward.key(earlier):
+                        forward.leave(earlier, self._audience, uris)
 
     async def _serve(self, request: Request, caller: Caller) -> Fields:
         if not self._server.accepted(caller):
@@ -150,7 +165,7 @@ class _ForwardSession:
             raise RpcError(INVALID_PARAMS, "uri must be a string")
         if self._closed:
             raise SessionLost("The server changed")
-        feed = self._forward.feed(self._caller)
+        feed = self._forward.feed(self._caller, self._meta)
         if request.method == names.UNSUBSCRIBE:
             self._uris.discard(uri)
             feed.unwatch(self._audience, [uri])

@@ -1,0 +1,115 @@
+"""One task of a legacy server, followed to its end with `tasks/result`."""
+
+import asyncio
+
+from bridge.protocol import names
+from bridge.protocol.convert.edits import Lost
+from bridge.protocol.convert.questions import convert_answer, convert_question, required_capability
+from bridge.protocol.convert.results import convert_result
+from bridge.protocol.errors import METHOD_NOT_FOUND, PeerError, RpcError, modern_form
+from bridge.protocol.interfaces import Audience, Caller, Request, Session, Sink
+from bridge.protocol.modern import COMPLETE, without_meta_key
+from bridge.protocol.raw import Fields, Json, fields
+from bridge.protocol.revisions import MODERN
+from bridge.translate.tasks import wire
+from bridge.translate.tasks.patience import briefly, persist
+from bridge.translate.tasks.task import Task
+
+_QUESTIONS = (names.ELICIT, names.SAMPLE, names.LIST_ROOTS)
+
+
+class Follower:
+    """The sink of all that the server says about the task, for a client that sees only a call."""
+
+    def __init__(self, session: Session, audience: Audience, caller: Caller, sink: Sink) -> None:
+        self._session, self._audience, self._caller, self._sink = session, audience, caller, sink
+        self.id = ""
+        self._cancelled = False
+        self._waiting: asyncio.Timeout | None = None
+
+    async def _send(self, method: str) -> Fields:
+        return await self._session.call(Request(method, fields(taskId=self.id)), self._caller, self)
+
+    async def outcome(self) -> Fields:
+        try:
+            async with asyncio.timeout(0 if self._cancelled else None) as self._waiting:
+                result = await persist(lambda: self._send(names.TASK_RESULT))
+        except TimeoutError:
+            raise wire.TaskCancelled from None
+        except asyncio.CancelledError:
+            await briefly(self._send(names.CANCEL_TASK))
+            raise
+        except PeerError:
+            self._waiting = None
+            await briefly(self._look())  # no error code tells a cancelled task from a failed one
+            if self._cancelled:
+                raise wire.TaskCancelled from None
+            raise
+        finally:
+            self._waiting = None
+        return without_meta_key(result, names.RELATED_TASK_KEY)
+
+    async def _look(self) -> Fields:
+        self.take(state := await self._send(names.GET_TASK))
+        return state
+
+    def take(self, state: Fields) -> None:
+        if wire.status_of(state) == "cancelled" and not self._cancelled:
+            self._cancelled = True
+            if self._waiting:  # some servers never answer `tasks/result` for such a task
+                self._waiting.reschedule(0)
+
+    def notify(self, method: str, params: Fields) -> None:
+        if method == names.TASK_STATUS:
+            self.take(params)
+        elif method in names.CHANGES:
+            self._audience.notify(method, params)
+        else:
+            self._sink.notify(method, without_meta_key(dict(params), names.RELATED_TASK_KEY))
+
+    async def ask(self, method: str, params: Fields) -> Fields:
+        answer = await self._put(method, without_meta_key(dict(params), names.RELATED_TASK_KEY))
+        return wire.related(answer, self.id) if self.id else answer
+
+    async def _put(self, method: str, params: Fields) -> Fields:
+        return await self._sink.ask(method, params)
+
+
+class Host(Follower):
+    """For a modern client that takes tasks. The call ends at the creation, and a task of the bridge's goes on."""
+
+    task: Task | None = None
+
+    def detach(self, task: Task, created: Fields, capabilities: Json, lost: Lost) -> None:
+        self.task, self._sink, self._capabilities, self._lost = task, task, capabilities, lost
+        task.begin(created, self._look_for_the_client)
+        task.run(self._modern_outcome)
+
+    async def _send(self, method: str) -> Fields:
+        self._caller = self.task.caller if self.task else self._caller
+        return await super()._send(method)
+
+    async def _modern_outcome(self) -> Fields:
+        try:
+            result = wire.without(await self.outcome(), "resultType")
+        except PeerError as error:
+            raise modern_form(error) from None
+        return convert_result(names.CALL_TOOL, result, MODERN, self._lost) | {"resultType": COMPLETE}
+
+    async def _look_for_the_client(self) -> None:
+        if wire.status_of(await self._look()) in wire.TERMINAL and (task := self.task):
+            await briefly(task.until(lambda: task.outcome is not None))
+
+    def take(self, state: Fields) -> None:
+        super().take(state)
+        if self.task:
+            self.task.report(state, "ttl", "pollInterval")
+
+    async def _put(self, method: str, params: Fields) -> Fields:
+        if self.task is None:  # before the creation a question is a round trip, like that of any call
+            return await super()._put(method, params)
+        if method not in _QUESTIONS or required_capability(method, params, self._capabilities):
+            raise RpcError(METHOD_NOT_FOUND, f"The client did not declare the capability for this {method}")
+        params, restore = convert_question(method, params, MODERN, self._lost, self._capabilities)
+        answer = restore(await self.task.ask(method, params))
+        return convert_answer(method, answer, self._session.greeting.revision, self._lost)

@@ -1,0 +1,168 @@
+"""Tasks as a 2025-11-25 client sees them, where the server is modern. It sits above the forward adapter."""
+
+import asyncio
+from collections.abc import Hashable
+from contextlib import suppress
+from functools import partial
+from typing import Protocol
+
+from bridge.protocol import names
+from bridge.protocol.convert.capabilities import runs_tasks
+from bridge.protocol.errors import INVALID_PARAMS, RpcError
+from bridge.protocol.handshake import Greeting
+from bridge.protocol.interfaces import Call, Caller, Request, Sink
+from bridge.protocol.message import with_meta
+from bridge.protocol.modern import without_meta_key
+from bridge.protocol.raw import NULL, TRUE, Fields, as_array, as_object, fields, raw
+from bridge.protocol.revisions import MODERN, Feature, Revision
+from bridge.translate.tasks import wire
+from bridge.translate.tasks.registry import Registry
+from bridge.translate.tasks.task import Question, Task, hosted
+
+_CREATION_SECONDS = 0.5
+"""How long the creation waits for the server's first word, which brings its lifetime or its refusal."""
+
+
+class View(Protocol):
+    """A legacy client's session."""
+
+    revision: Revision
+
+    async def greeting(self, caller: Caller) -> Greeting: ...
+
+    async def vouch(self, caller: Caller) -> None: ...
+
+    def keep(self, seconds: float) -> None: ...
+
+
+class LegacyFace:
+    """One session's. `send` makes a plain call, and `client` takes what is said between requests."""
+
+    def __init__(self, registry: Registry, view: View, client: Sink, send: Call) -> None:
+        self._registry, self._view, self._client, self._send = registry, view, client, send
+
+    def _owner(self, caller: Caller) -> Hashable:
+        return caller.id or self
+
+    async def call(self, request: Request, caller: Caller, sink: Sink) -> Fields:
+        method = request.method
+        if wire.HANDLE_KEY in request.meta:
+            request = Request(method, request.params, wire.without(request.meta, wire.HANDLE_KEY))
+        as_a_task = method == names.CALL_TOOL and request.params.get("task", NULL) != NULL
+        if not (as_a_task or method == names.LIST_TOOLS or method.startswith("tasks/")):
+            return await self._send(request, caller, sink)
+        result = await self._route(request, caller, sink)
+        if as_a_task and (task := as_object(result.get("task"))) is not None:
+            ttl = wire.milliseconds(task, "ttl")
+            self._view.keep(self._registry.limits.task_timeout if ttl is None else ttl / 1000)
+        return result
+
+    async def _route(self, request: Request, caller: Caller, sink: Sink) -> Fields:
+        server = await self._view.greeting(caller)
+        if server.revision is not MODERN:
+            return await self._send(request, caller, sink)
+        if self._view.revision.has(Feature.CORE_TASKS) and runs_tasks(server.capabilities, MODERN):
+            if request.method == names.LIST_TOOLS:
+                return _marked_optional(await self._send(request, caller, sink))
+            return await self._serve(request, caller, sink)
+        if request.method.startswith("tasks/"):
+            raise wire.unknown_method(request.method)
+        return await self._send(request, caller, sink)
+
+    async def _serve(self, request: Request, caller: Caller, sink: Sink) -> Fields:
+        if request.method not in (names.CALL_TOOL, names.GET_TASK, names.TASK_RESULT, names.CANCEL_TASK):
+            raise wire.unknown_method(request.method)
+        await self._view.vouch(caller)
+        if request.method == names.CALL_TOOL:
+            return await self._create(request, caller)
+        if (task := hosted(self._registry, self._owner(caller), wire.asked_id(request))) is None:
+            raise wire.unknown_task()
+        if request.method == names.TASK_RESULT:
+            task.caller = caller
+            return await self._result(task, sink)
+        await task.refresh(caller)
+        if request.method == names.CANCEL_TASK:
+            if task.outcome is not None:
+                raise RpcError(INVALID_PARAMS, f"The task cannot be cancelled: it is already {_status(task)}")
+            await task.cancel()
+        return _state(task)
+
+    async def _create(self, request: Request, caller: Caller) -> Fields:
+        if (wishes := as_object(request.params["task"])) is None:
+            raise RpcError(INVALID_PARAMS, "task must be an object")
+        longest = int(1000 * self._registry.limits.task_timeout)
+        task = Task(
+            self._registry, self._owner(caller), caller, min(wire.milliseconds(wishes, "ttl") or longest, longest)
+        )
+        task.on_notification = lambda method, params: self._client.notify(method, wire.related(params, task.id))
+        meta = request.meta | {wire.HANDLE_KEY: raw(task.id)}
+        task.run(partial(self._send, Request(request.method, wire.without(request.params, "task"), meta), caller, task))
+        try:
+            with suppress(TimeoutError):
+                async with asyncio.timeout(_CREATION_SECONDS):
+                    await task.until(lambda: task.on_the_server or task.status != "working")
+            if isinstance(task.outcome, RpcError) and not task.on_the_server:
+                raise task.outcome
+        except BaseException:
+            task.drop()
+            raise
+        self._registry.jobs.start(self._announce(task))
+        created = fields(task=_state(task) | fields(status="working"))
+        return without_meta_key(with_meta(created, task.meta), names.SERVER_KEY)
+
+    async def _announce(self, task: Task) -> None:
+        told = "working"
+
+        def is_news() -> bool:
+            return _status(task) != told
+
+        while told not in wire.TERMINAL:
+            await task.until(is_news)
+            told = _status(task)
+            if not task.dropped:
+                self._client.notify(names.TASK_STATUS, _state(task))
+
+    async def _result(self, task: Task, sink: Sink) -> Fields:
+        def relay_questions() -> None:
+            if task.readers[-1] is sink:  # the stream of an earlier request may have broken
+                for key, question in task.questions.items():
+                    question.relay = question.relay or self._registry.jobs.start(_relay(task, key, question, sink))
+
+        task.readers.append(sink)
+        task.watchers.add(relay_questions)
+        try:
+            relay_questions()
+            await task.until(lambda: task.outcome is not None)
+        finally:
+            task.readers.remove(sink)
+            task.watchers.discard(relay_questions)
+            task.changed()
+        task.collected()
+        if isinstance(task.outcome, RpcError):
+            raise task.outcome.with_traceback(None)
+        return wire.related(task.outcome or {}, task.id)
+
+
+async def _relay(task: Task, key: str, question: Question, sink: Sink) -> None:
+    answer: Fields | RpcError
+    try:
+        answer = without_meta_key(
+            await sink.ask(question.method, wire.related(question.params, task.id)), names.RELATED_TASK_KEY
+        )
+    except RpcError as error:
+        answer = error
+    task.answer(key, answer)
+
+
+def _status(task: Task) -> str:
+    return "failed" if isinstance(task.outcome, dict) and task.outcome.get("isError") == TRUE else task.status
+
+
+def _state(task: Task) -> Fields:
+    return task.facts | fields(taskId=task.id, status=_status(task), ttl=task.ttl, pollInterval=task.poll_interval)
+
+
+def _marked_optional(listing: Fields) -> Fields:
+    """A modern server decides for each call, so any tool may turn out to be a task."""
+    optional = fields(execution={"taskSupport": "optional"})
+    return listing | fields(tools=[(as_object(tool) or {}) | optional for tool in as_array(listing.get("tools")) or []])

@@ -1,0 +1,157 @@
+"""A modern server's task as one blocking call. It sits beneath the forward adapter."""
+
+import asyncio
+from contextlib import suppress
+
+from bridge.jobs import Jobs
+from bridge.protocol import names
+from bridge.protocol.errors import INVALID_PARAMS, Interrupted, OverLimit, PeerError, RpcError, UpstreamFailure
+from bridge.protocol.interfaces import DEAF, Caller, Deaf, Request, Sink
+from bridge.protocol.modern import COMPLETE, own_request, result_type, without_meta_key
+from bridge.protocol.raw import Fields, as_object, as_string, fields, load
+from bridge.translate.context import Context
+from bridge.translate.forward.rounds import answer_all
+from bridge.translate.tasks import wire
+from bridge.translate.tasks.patience import BRIEF, LONG, briefly, persist
+from bridge.translate.tasks.task import Task
+
+_DEFAULT_MS, _SHORTEST_MS = 500, 20
+_WORTH_A_STREAM_MS = 1000
+
+
+async def call_to_the_end(context: Context, task: Task | None, request: Request, caller: Caller, sink: Sink) -> Fields:
+    """`task` is the one that the client was given for this call, if any."""
+    request = wire.declaring(request, True)
+    result = await context.server.call(request, caller, sink)
+    if result_type(result) != "task":
+        return result
+    return await _Poller(context, task, request, caller, sink, result).follow()
+
+
+class _Poller(Deaf):
+    """Also the sink of the stream on which the server may push the task's state."""
+
+    def __init__(
+        self, context: Context, task: Task | None, call: Request, caller: Caller, sink: Sink, created: Fields
+    ) -> None:
+        self._context, self._task, self._call, self._caller, self._sink = context, task, call, caller, sink
+        self._id, self._jobs = wire.given_id(created), Jobs()
+        self._interval = _DEFAULT_MS
+        self._attempts = LONG if task else BRIEF  # without a task, a client is waiting
+        self._news = asyncio.Event()
+        self._outcome: Fields | RpcError | None = None
+        self._ended = False
+        self._relayed: dict[str, asyncio.Task[None] | None] = {}
+        if task:
+            task.begin(created, self._look_for_the_client)
+        self._take_hints(created)
+        self._at_once = wire.status_of(created) != "working"
+
+    async def follow(self) -> Fields:
+        if self._interval >= _WORTH_A_STREAM_MS:
+            self._jobs.start(self._listen())
+        try:
+            while self._outcome is None:
+                with suppress(TimeoutError):
+                    async with asyncio.timeout(0 if self._at_once else self._interval / 1000):
+                        await self._news.wait()
+                self._news.clear()
+                self._at_once = False
+                if self._outcome is None:
+                    await persist(self._poll, self._attempts)
+        finally:
+            self._jobs.cancel()
+            if not self._ended:
+                await briefly(self._send(names.CANCEL_TASK))
+        if isinstance(self._outcome, RpcError):
+            raise self._outcome
+        return self._outcome
+
+    async def _send(self, method: str, **more: object) -> Fields:
+        request = own_request(method, self._call, fields(taskId=self._id, **more))
+        return await self._context.server.call(request, self._task.caller if self._task else self._caller, DEAF)
+
+    async def _look(self) -> Fields:
+        self._take(state := await self._send(names.GET_TASK))
+        return state
+
+    async def _poll(self) -> Fields:
+        try:
+            return await self._look()
+        except PeerError as error:
+            if error.code == INVALID_PARAMS:
+                raise
+            raise UpstreamFailure(error.message) from None  # it is about this poll, and the task goes on
+
+    async def _look_for_the_client(self) -> None:
+        await self._look()
+        if task := self._task:  # what the answer set off takes a moment to get through the adapter
+            status = "input_required" if any(self._relayed.values()) else "working"
+            await briefly(
+                task.until(lambda: task.outcome is not None or (self._outcome is None and task.status == status))
+            )
+
+    async def _listen(self) -> None:
+        request = own_request(names.LISTEN, self._call, fields(notifications={"taskIds": [self._id]}))
+        with suppress(RpcError):  # polling goes on in any case
+            await self._context.server.call(request, self._caller, self)
+
+    def notify(self, method: str, params: Fields) -> None:
+        if method == names.TASK_CHANGED and as_string(params.get("taskId")) == self._id:
+            self._take(params)
+
+    def _take_hints(self, state: Fields) -> None:
+        if (interval := wire.milliseconds(state, "pollIntervalMs")) is not None:
+            self._interval = max(interval, _SHORTEST_MS)
+        if self._task:
+            self._task.report(state, "ttlMs", "pollIntervalMs")
+
+    def _take(self, state: Fields) -> None:
+        if self._outcome is not None:
+            return None
+        self._take_hints(state)
+        if wire.status_of(state) in wire.TERMINAL:
+            self._ended = True
+            return self._end(_outcome(state))
+        requests = as_object(state.get("inputRequests")) or {}
+        for key, relay in self._relayed.items():
+            if relay and key not in requests:  # the server no longer waits for it
+                relay.cancel()
+                self._relayed[key] = None
+        if len(self._relayed.keys() | requests.keys()) > (most := self._context.settings.max_questions):
+            return self._end(OverLimit("The server asks too many questions in one task", most, "max_questions"))
+        for key in requests:
+            if key not in self._relayed:
+                self._relayed[key] = self._jobs.start(self._relay(key, {key: requests[key]}))
+        return None
+
+    async def _relay(self, key: str, request: Fields) -> None:
+        capabilities = load(self._call.meta[names.CAPABILITIES_KEY])
+        try:
+            answers = await answer_all(request, self._sink, capabilities, self._context.settings)
+            self._relayed[key] = None
+            await persist(lambda: self._send(names.UPDATE_TASK, inputResponses=answers), self._attempts)
+        except RpcError as error:
+            await briefly(self._look())  # the task may have ended meanwhile
+            self._end(error)
+        self._news.set()
+
+    def _end(self, outcome: Fields | RpcError) -> None:
+        if self._outcome is None:
+            self._outcome = outcome
+            self._news.set()
+
+
+def _outcome(state: Fields) -> Fields | RpcError:
+    status, result, error = wire.status_of(state), as_object(state.get("result")), as_object(state.get("error"))
+    if status == "cancelled":
+        return wire.TaskCancelled()
+    if status == "failed" and error is not None:
+        return PeerError.read(error)
+    if result is not None:
+        return without_meta_key(result, names.RELATED_TASK_KEY) | {"resultType": COMPLETE}
+    if status == "failed":
+        return UpstreamFailure(
+            f"The server's task failed: {as_string(state.get('statusMessage')) or 'no reason given'}"
+        )
+    return Interrupted("The server's task is complete, but holds no result")

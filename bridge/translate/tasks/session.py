@@ -1,0 +1,202 @@
+"""A legacy server's session, with its tasks let through. It sits beneath the reverse adapter and the relay.
+
+| the client | gets |
+|---|---|
+| 2025-11-25, sends `task` | the server's own task |
+| modern, takes tasks | a task of the bridge's |
+| any other | the final result |
+"""
+
+import asyncio
+from collections.abc import Hashable
+from contextlib import suppress
+
+from msgspec import Raw
+
+from bridge.protocol import names
+from bridge.protocol.convert.capabilities import runs_tasks
+from bridge.protocol.errors import METHOD_NOT_FOUND, OverLimit, PeerError, RpcError
+from bridge.protocol.handshake import Hello
+from bridge.protocol.interfaces import Caller, Request, Session, Sink
+from bridge.protocol.raw import NULL, Fields, as_array, as_object, as_string, fields, raw
+from bridge.protocol.revisions import MODERN, Feature
+from bridge.state.catalog import Catalog
+from bridge.translate.context import Context
+from bridge.translate.tasks import wire
+from bridge.translate.tasks.dispatch import Dispatcher
+from bridge.translate.tasks.following import Follower, Host
+from bridge.translate.tasks.ownership import Ownership
+from bridge.translate.tasks.registry import Claim, Registry
+from bridge.translate.tasks.task import Task
+from bridge.translate.tasks.tools import TaskTools
+
+
+class TaskSession(TaskTools):
+    def __init__(
+        self,
+        context: Context,
+        registry: Registry,
+        session: Session,
+        dispatcher: Dispatcher,
+        hello: Hello,
+        caller: Caller,
+    ) -> None:
+        super().__init__(session)
+        self._context, self._registry, self._dispatcher, self._hello = context, registry, dispatcher, hello
+        self._ownership = Ownership(registry, context.server.is_http, "ttl")
+        self._owner: Hashable = caller.id or object()
+        self._runs_tasks = runs_tasks(self.greeting.capabilities, self.greeting.revision)
+        self._closed = False
+
+    async def call(self, request: Request, caller: Caller, sink: Sink) -> Fields:
+        self._dispatcher.calls += 1
+        try:
+            if self._runs_tasks and self._hello.revision.has(Feature.CORE_TASKS):
+                return await self._pass(request, caller, sink)
+            return await super().call(request, caller, sink)
+        finally:
+            self._dispatcher.calls -= 1
+
+    async def _pass(self, request: Request, caller: Caller, sink: Sink) -> Fields:
+        method = request.method
+        if method in (names.GET_TASK, names.TASK_RESULT, names.CANCEL_TASK):
+            return await self._ownership.ask(self._session.call, self._owner, request, caller, sink)
+        if method == names.CALL_TOOL:
+            if request.params.get("task", NULL) == NULL:
+                return await super().call(request, caller, sink)
+            return await self._pass_creation(request, caller, sink)
+        result = await self._relay(request, caller, sink)
+        if method == names.LIST_TASKS:
+            result["tasks"] = raw([task for task in as_array(result.get("tasks")) or [] if self._owns(task, caller)])
+        return result
+
+    def _owns(self, task: Raw, caller: Caller) -> bool:
+        return self._ownership.allows(self._owner, caller, as_string((as_object(task) or {}).get("taskId")) or "")
+
+    async def _pass_creation(self, request: Request, caller: Caller, sink: Sink) -> Fields:
+        claim, lasting = Claim(self._registry, self._owner), _Lasting(sink)
+        try:
+            result = await self._session.call(request, caller, lasting)
+            if (task := as_object(result.get("task"))) is not None:
+                self._ownership.record(claim, task)
+            return result
+        finally:
+            lasting.sink = self._dispatcher.audience
+            if not claim.id:
+                claim.drop()
+
+    async def _call_tool(self, request: Request, caller: Caller, sink: Sink) -> Fields:
+        takes_tasks = self._hello.revision is MODERN and wire.HANDLE_KEY in request.meta
+        request = Request(request.method, request.params, wire.without(request.meta, wire.HANDLE_KEY))
+        if not self._runs_tasks:
+            return await self._session.call(request, caller, sink)
+        if self._dispatcher.tools_changed:
+            self._dispatcher.tools_changed, self._catalog = False, Catalog()
+        support = None
+        with suppress(PeerError):
+            support = await self._support(request, caller)
+        try:
+            return await self._call_as(support, takes_tasks, request, caller, sink)
+        except _WrongWay as refusal:
+            # The tool did not run, so it can be called in the other way if the list has changed.
+            self._catalog, fresh = Catalog(), support
+            with suppress(RpcError):
+                fresh = await self._support(request, caller)
+            if fresh == support:
+                raise refusal.recoded(refusal.code) from None
+            return await self._call_as(fresh, takes_tasks, request, caller, sink)
+
+    async def _call_as(
+        self, support: str | None, takes_tasks: bool, request: Request, caller: Caller, sink: Sink
+    ) -> Fields:
+        task = None
+        if takes_tasks and support in ("required", "optional"):
+            try:
+                task = Task(self._registry, caller.id, caller)
+            except OverLimit:
+                if support == "required":
+                    raise
+        if task:
+            return await self._host(task, request, caller, sink)
+        if support != "required":
+            return await self._begin(request, caller, sink)
+        follower = Follower(self._session, self._dispatcher.audience, caller, sink)
+        result = await self._create(follower, request, caller)
+        try:
+            return await follower.outcome() if follower.id else result
+        finally:
+            self._forget(follower)
+
+    async def _host(self, task: Task, request: Request, caller: Caller, sink: Sink) -> Fields:
+        host = Host(self._session, self._dispatcher.audience, caller, sink)
+        try:
+            result = await self._create(host, request, caller)
+        finally:
+            if not host.id:
+                task.drop()
+        if not host.id:
+            return result
+        told = self._context.declare(self._hello, self.greeting.revision)
+        host.detach(task, result, told, self._context.reports.lost)
+        host.take(as_object(result["task"]) or {})
+        self._registry.jobs.start(self._stay_open(task, host))
+        return fields(task={"taskId": task.id})
+
+    async def _stay_open(self, task: Task, host: Host) -> None:
+        await task.until(lambda: task.dropped)
+        await task.cancel()
+        self._forget(host)
+
+    async def _begin(self, request: Request, caller: Caller, sink: Sink) -> Fields:
+        try:
+            return await self._session.call(request, caller, sink)
+        except PeerError as error:
+            raise (
+                _WrongWay.read(error.on_the_wire(), error.status) if error.code == METHOD_NOT_FOUND else error
+            ) from None
+
+    async def _create(self, follower: Follower, request: Request, caller: Caller) -> Fields:
+        """A server may answer directly all the same, and then the follower gets no id."""
+        creations = self._dispatcher.creations
+        creations.add(creation := asyncio.get_running_loop().create_future())
+        # Left to themselves, servers keep a task for anything from a minute to for ever.
+        as_a_task = fields(task={"ttl": int(1000 * self._context.settings.task_timeout)})
+        try:
+            result = await self._begin(
+                Request(request.method, request.params | as_a_task, request.meta), caller, follower
+            )
+            if (task := as_object(result.get("task"))) is not None:
+                follower.id = wire.given_id(task)
+                self._dispatcher.followers[follower.id] = follower
+            return result
+        finally:
+            creations.remove(creation)
+            creation.set_result(None)
+
+    def _forget(self, follower: Follower) -> None:
+        self._dispatcher.followers.pop(follower.id, None)
+        if self._closed:
+            self.close()
+
+    def close(self) -> None:
+        """The session outlives its client's use of it, until its last task has expired."""
+        self._closed = True
+        if not any(isinstance(follower, Host) for follower in self._dispatcher.followers.values()):
+            super().close()
+
+
+class _WrongWay(PeerError):
+    """-32601 for the call itself: a plain call of a task-only tool, or the reverse."""
+
+
+class _Lasting:
+    """A task's progress goes on after its call has been answered."""
+
+    def __init__(self, sink: Sink) -> None:
+        self.sink = sink
+
+    def notify(self, method: str, params: Fields) -> None:
+        self.sink.notify(method, params)
+
+    async def ask(self, method: str, params: Fields) -> Fields:
+        return await self.sink.ask(method, params)

@@ -1,0 +1,69 @@
+"""A legacy session whose server has tools that run as tasks. As it stands here, it keeps tasks from its client."""
+
+from contextlib import suppress
+
+from bridge.protocol import names
+from bridge.protocol.errors import INTERNAL_ERROR, TASKS_HINT, PeerError, RpcError
+from bridge.protocol.interfaces import Caller, Request, Session, Sink
+from bridge.protocol.raw import TRUE, Fields, as_array, as_object, as_string, raw
+from bridge.state.catalog import Catalog
+from bridge.translate.tasks import wire
+
+
+class TaskTools:
+    def __init__(self, session: Session) -> None:
+        self._session, self.greeting = session, session.greeting
+        self._catalog = Catalog()
+        """Its own, since a server may give each session other tools."""
+
+    async def call(self, request: Request, caller: Caller, sink: Sink) -> Fields:
+        if request.method == names.CALL_TOOL:
+            return await self._call_tool(_plain(request), caller, sink)
+        if request.method.startswith("tasks/"):
+            raise wire.unknown_method(request.method)
+        result = await self._relay(request, caller, sink)
+        if request.method == names.LIST_TOOLS and (tools := as_array(result.get("tools"))):
+            result["tools"] = raw(
+                [wire.without(tool, "execution") if (tool := as_object(each)) else each for each in tools]
+            )
+        return result
+
+    async def _relay(self, request: Request, caller: Caller, sink: Sink) -> Fields:
+        result = await self._session.call(request, caller, sink)
+        if request.method == names.LIST_TOOLS:
+            self._catalog.learn(request, caller, result)
+        return result
+
+    async def _call_tool(self, request: Request, caller: Caller, sink: Sink) -> Fields:
+        # Servers refuse a plain call of a task-only tool with an error or with a result, in words of their own.
+        try:
+            result = await self._session.call(request, caller, sink)
+        except PeerError:
+            await self._refuse_if_task_only(request, caller)
+            raise
+        if result.get("isError") == TRUE:
+            await self._refuse_if_task_only(request, caller)
+        return result
+
+    async def _refuse_if_task_only(self, request: Request, caller: Caller) -> None:
+        support = None
+        with suppress(RpcError):  # the call has its outcome, whatever becomes of the list
+            support = await self._support(request, caller)
+        if support == "required":
+            name = as_string(request.params.get("name"))
+            raise RpcError(INTERNAL_ERROR, f"The tool {name!r} runs only as a task. {TASKS_HINT}")
+
+    async def _support(self, request: Request, caller: Caller) -> str | None:
+        known = self._catalog.get(request, caller) or await self._catalog.fetch(self._session.call, request, caller)
+        return known.task_support
+
+    async def notify(self, method: str, params: Fields, caller: Caller) -> None:
+        await self._session.notify(method, params, caller)
+
+    def close(self) -> None:
+        self._session.close()
+
+
+def _plain(request: Request) -> Request:
+    """A receiver that declares no tasks ignores `task`."""
+    return Request(request.method, wire.without(request.params, "task"), request.meta)

@@ -1,0 +1,77 @@
+"""The small things that both designs of tasks say."""
+
+from bridge.protocol import names
+from bridge.protocol.errors import INTERNAL_ERROR, INVALID_PARAMS, METHOD_NOT_FOUND, RpcError, UpstreamFailure
+from bridge.protocol.interfaces import Request
+from bridge.protocol.message import with_meta
+from bridge.protocol.raw import Fields, as_number, as_object, as_string, fields, raw
+
+TERMINAL = frozenset({"completed", "failed", "cancelled"})
+HANDLE_KEY = "mcp-compat-bridge/task"
+"""In `_meta`, from the wrapper above an adapter to the one beneath it, which takes it out again."""
+
+
+def declares(request: Request) -> bool:
+    """Whether this modern request's client takes tasks."""
+    capabilities = as_object(request.meta.get(names.CAPABILITIES_KEY)) or {}
+    return names.TASKS_EXTENSION in (as_object(capabilities.get("extensions")) or {})
+
+
+def declaring(request: Request, takes_tasks: bool) -> Request:
+    capabilities = as_object(request.meta[names.CAPABILITIES_KEY]) or {}
+    others = without(as_object(capabilities.pop("extensions", None)) or {}, names.TASKS_EXTENSION)
+    if extensions := others | ({names.TASKS_EXTENSION: raw({})} if takes_tasks else {}):
+        capabilities["extensions"] = raw(extensions)
+    meta = request.meta | {names.CAPABILITIES_KEY: raw(capabilities)}
+    return Request(request.method, request.params, meta, request.mirrored)
+
+
+def without(holder: Fields, *keys: str) -> Fields:
+    return {key: value for key, value in holder.items() if key not in keys}
+
+
+def asked_id(request: Request) -> str:
+    if (id := as_string(request.params.get("taskId"))) is None:
+        raise RpcError(INVALID_PARAMS, "taskId must be a string")
+    return id
+
+
+def given_id(task: Fields) -> str:
+    if (id := as_string(task.get("taskId"))) is None:
+        raise UpstreamFailure("The server made a task without a taskId. The outcome is unknown: the call may have run")
+    return id
+
+
+def status_of(task: Fields) -> str | None:
+    return as_string(task.get("status"))
+
+
+def milliseconds(holder: Fields, key: str) -> int | None:
+    value = as_number(holder.get(key))
+    return None if value is None or value < 0 else int(value)
+
+
+def related_id(holder: Fields) -> str | None:
+    meta = as_object(holder.get("_meta")) or {}
+    return as_string((as_object(meta.get(names.RELATED_TASK_KEY)) or {}).get("taskId"))
+
+
+def related(holder: Fields, id: str) -> Fields:
+    meta = as_object(holder.get("_meta")) or {}
+    return with_meta(holder, meta | {names.RELATED_TASK_KEY: raw(fields(taskId=id))})
+
+
+def unknown_task() -> RpcError:
+    """The same for another caller's task, whose existence is a secret too."""
+    return RpcError(INVALID_PARAMS, "Task not found: it is unknown to this caller, or has expired")
+
+
+def unknown_method(method: str) -> RpcError:
+    return RpcError(METHOD_NOT_FOUND, f"Method not found: {method}")
+
+
+class TaskCancelled(RpcError):
+    """The outcome of a task that has none."""
+
+    def __init__(self) -> None:
+        super().__init__(INTERNAL_ERROR, "The task was cancelled")
