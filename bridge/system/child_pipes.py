@@ -39,6 +39,10 @@ class ChildPipes(asyncio.SubprocessProtocol):
         if early:
             on_output(early)
 
+    @property
+    def dying(self) -> bool:
+        return self.ending.is_set() and not (self.expected or self.reported.is_set())
+
     def write(self, data: bytes) -> None:
         if not self._input.is_closing():
             self._input.write(data)

@@ -82,11 +82,12 @@ class Process:
 
     @property
     def busy(self) -> bool:
-        return not self._pipes.writable.is_set()
+        """Its input is full, or it is dying and `on_exit` is about to say so."""
+        return not self._pipes.writable.is_set() or self._pipes.dying
 
     async def drained(self) -> None:
         while self.busy:  # an earlier waiter may have filled the buffer again
-            await self._pipes.writable.wait()
+            await (self._pipes.reported if self._pipes.dying else self._pipes.writable).wait()
 
     async def stop(self) -> None:
         """Close stdin, then send TERM, then KILL. Returns when the whole tree has gone."""

@@ -7,13 +7,24 @@ beneath is lost, to a restart or a migration, another is opened from that record
 import asyncio
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
+from functools import partial
 from typing import Protocol
 
 from bridge.config import Limits
 from bridge.jobs import Backoff, Jobs, SharedAttempt
 from bridge.log import log
 from bridge.protocol import names
-from bridge.protocol.errors import Interrupted, OverLimit, PeerError, RpcError, SessionLost, Unreachable, WrongEra
+from bridge.protocol.errors import (
+    Interrupted,
+    OverLimit,
+    PeerError,
+    Refused,
+    RpcError,
+    SessionLost,
+    Unreachable,
+    UpstreamFailure,
+    WrongEra,
+)
 from bridge.protocol.handshake import Greeting, Hello
 from bridge.protocol.interests import Interests, changing_lists
 from bridge.protocol.interfaces import DEAF, Audience, Caller, Request, Session, Sink
@@ -24,6 +35,7 @@ Opener = Callable[[Hello, Caller, Audience], Awaitable[Session]]
 
 _RECORDED = frozenset({names.SET_LEVEL, names.SUBSCRIBE, names.UNSUBSCRIBE})
 _RESTORE_SECONDS = 2
+_RESTORE_ATTEMPTS = 8
 _AT_ONCE = 16
 
 
@@ -60,10 +72,12 @@ class DurableSession:
         "_closed",
         "_current",
         "_jobs",
+        "_last_word",
         "_level",
         "_limits",
         "_opener",
         "_opening",
+        "_relapses",
         "_reviving",
         "_uris",
         "greeting",
@@ -81,14 +95,28 @@ class DurableSession:
         self._opening: SharedAttempt[_Tenure] = SharedAttempt()
         self._jobs = Jobs()
         self._reviving = self._closed = False
+        self._relapses = Backoff()
+        self._last_word: type[SessionLost] = SessionLost
+        """What a call that finds the session closed is told. After a migration it can go to the modern server."""
 
     async def ready(self, caller: Caller) -> Greeting:
         return (await self._tenure(caller)).session.greeting
 
     async def _tenure(self, caller: Caller) -> _Tenure:
-        if self._closed:
-            raise Interrupted("The session has ended")
-        return self._current or await self._opening.join(lambda: self._open(caller))
+        while not self._closed:
+            joins_another = self._opening.running
+            try:
+                return self._current or await self._opening.join(lambda: self._open(caller))
+            except Refused:
+                if not joins_another:  # else it may be only the other's token that has expired
+                    raise
+            except WrongEra:
+                self._last_word = WrongEra
+                raise
+            except asyncio.CancelledError:
+                if not self._closed or ((task := asyncio.current_task()) and task.cancelling()):
+                    raise
+        raise self._last_word("The session has ended")
 
     async def call(self, request: Request, caller: Caller, sink: Sink) -> Fields:
         if request.method in _RECORDED:
@@ -139,7 +167,7 @@ class DurableSession:
             log.warning("session opened again; the server's own state in it is lost", subscriptions=len(self._uris))
             try:
                 # A server may hold a subscription back for an answer that only a later call can bring.
-                await asyncio.wait([self._jobs.start(self._restore(session, caller))], timeout=_RESTORE_SECONDS)
+                await asyncio.wait([self._jobs.start(self._restore(tenure, caller))], timeout=_RESTORE_SECONDS)
             except BaseException:
                 session.close()
                 raise
@@ -152,18 +180,29 @@ class DurableSession:
                 self.announce()
         return tenure
 
-    async def _restore(self, session: Session, caller: Caller) -> None:
-        async def repeat(method: str, params: Fields) -> None:
-            try:
-                async with turns:
-                    await session.call(Request(method, params), caller, self.owner)
-            except RpcError as error:
-                log.warning("could not restore a part of the session", method=method, code=error.code)
+    async def _restore(self, tenure: _Tenure, caller: Caller) -> None:
+        async def repeat(method: str, params: Fields, wanted: Callable[[], bool]) -> None:
+            backoff = Backoff()
+            for _ in range(_RESTORE_ATTEMPTS):
+                try:
+                    async with turns:
+                        if wanted() and not tenure.over:
+                            await tenure.session.call(Request(method, params), caller, self.owner)
+                    return
+                except SessionLost:
+                    self.drop(tenure)
+                    return
+                except UpstreamFailure:  # a server that has only just started often falters
+                    await backoff.pause()
+                except RpcError:
+                    break
+            log.warning("could not restore a part of the session", method=method)
 
-        turns = asyncio.Semaphore(_AT_ONCE)
-        if self._level is not None:
-            await repeat(names.SET_LEVEL, fields(level=self._level))
-        await asyncio.gather(*(repeat(names.SUBSCRIBE, fields(uri=uri)) for uri in self._uris))
+        turns, level = asyncio.Semaphore(_AT_ONCE), self._level
+        await asyncio.gather(
+            repeat(names.SET_LEVEL, fields(level=level), lambda: level is not None and level == self._level),
+            *(repeat(names.SUBSCRIBE, fields(uri=uri), partial(self._uris.__contains__, uri)) for uri in self._uris),
+        )
 
     def announce(self) -> None:
         """After a gap, anything that the client watches may have changed."""
@@ -187,7 +226,7 @@ class DurableSession:
     async def _revive(self) -> None:
         backoff = Backoff(longest=10)
         try:
-            await backoff.pause()
+            await self._relapses.pause()  # a server that dies soon after each start must not start in a tight loop
             while self._current is None and self.owner.listening:
                 try:
                     await self._tenure(self._caller)
@@ -195,7 +234,8 @@ class DurableSession:
                     return self.owner.lost()
                 except RpcError as error:
                     log.debug("the server is still away", code=error.code)
-                await backoff.pause()  # after a success too: a server that dies at once must not start in a tight loop
+                if self._current is None:
+                    await backoff.pause()
         finally:
             self._reviving = False
 

@@ -1,12 +1,14 @@
 """A server that is a child process, with one message to a line."""
 
+import asyncio
 import time
 
 from bridge.log import log
 from bridge.protocol import names
-from bridge.protocol.errors import SessionLost
+from bridge.protocol.errors import SessionLost, Unreachable
 from bridge.protocol.framing import LineReader, TooLong, write_line
 from bridge.protocol.interfaces import Audience, Caller
+from bridge.protocol.message import Message, from_server
 from bridge.protocol.raw import Fields
 from bridge.protocol.revisions import MODERN
 from bridge.state.quota import Quota
@@ -22,7 +24,8 @@ class ChildLink(Link):
     def __init__(self, links: Links, audience: Audience, children: Quota, holder: str) -> None:
         children.take(holder)
         super().__init__(links, audience)
-        self._children, self._holder = children, holder
+        self._children = children
+        self._holder: str | None = holder
         self._process: Process | None = None
         self._lines = LineReader(links.settings.max_message_bytes)
         self._noise = 0
@@ -33,8 +36,17 @@ class ChildLink(Link):
         if self.ended is not None:
             await self._process.stop()
 
+    async def stop(self) -> None:
+        """Close, and wait until the process has gone."""
+        self.close()
+        await self._release()
+
     async def _send_request(self, data: bytes, pending: Pending) -> None:
-        await self._send(data)
+        try:
+            await self._send(data)
+        except asyncio.CancelledError:
+            self._settle(pending, Unreachable("The request was never written"), None)  # so there is nothing to cancel
+            raise
 
     async def _send(self, data: bytes, caller: Caller | None = None) -> None:
         while self._process and self._process.busy and self.ended is None:
@@ -43,14 +55,24 @@ class ChildLink(Link):
             raise SessionLost(self.ended or "The server has not started")
         self._process.write(write_line(data))
 
+    def _send_cancellation(self, data: bytes, caller: Caller) -> None:
+        if self._process:  # also into a full buffer: it is short, and its request is ahead of it there
+            self._process.write(write_line(data))
+
     async def _release(self) -> None:
         try:
             if self._process:
                 await self._process.stop()
         finally:
+            self._make_room()
+
+    def _make_room(self) -> None:
+        if self._holder is not None:
             self._children.give_back(self._holder)
+            self._holder = None
 
     def _on_exit(self, how: str) -> None:
+        self._make_room()
         self._on_output(b"\n")  # its last line may lack an end
         if self.ended is None:
             log.warning("the server process ended", how=how, open_calls=len(self._calls))
@@ -60,12 +82,30 @@ class ChildLink(Link):
         for line in self._lines.feed(chunk):
             if isinstance(line, TooLong):
                 self._receive(line)
-            elif line and not line.isspace() and not self._receive(line):
+            elif line and not line.isspace() and not self._on_line(line):
                 self._on_noise(line)
+
+    def _on_line(self, line: bytes) -> bool:
+        if b'"jsonrpc"' in line:
+            return self._receive(line)
+        # A structured log has fields named `method` and `error` too. Only an open call's id sets a response apart.
+        message = from_server(line)
+        is_reply = isinstance(message, Message) and message.method is None and self._find(message.id) is not None
+        return is_reply and self._receive(line)
+
+    def _dispatch(self, message: Message, origin: Pending | None) -> None:
+        if message.method is None or not self._is_echo(message):
+            super()._dispatch(message, origin)
+
+    def _is_echo(self, message: Message) -> bool:
+        """A terminal, or a server that prints what it reads, gives the bridge its own words back."""
+        if pending := self._find(message.id):
+            return message.method == pending.request.method != names.PING
+        return message.method == names.INITIALIZED
 
     def _on_noise(self, line: bytes) -> None:
         # A banner with no line end of its own runs into the next message.
-        if (start := line.find(b'{"')) > 0 and b'"jsonrpc"' in line and self._receive(line[start:]):
+        if (start := line.find(b'{"')) > 0 and self._on_line(line[start:]):
             line = line[:start]
         self._noise += 1
         entry = log.info if self._noise <= _NOISE_LINES else log.debug

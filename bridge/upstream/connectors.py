@@ -9,7 +9,7 @@ from typing import TypeVar
 from bridge.config import ServerSettings
 from bridge.jobs import Backoff
 from bridge.protocol import names
-from bridge.protocol.errors import Interrupted, Rejected, RpcError, SessionLost, Unreachable
+from bridge.protocol.errors import MODERN_CODES, Interrupted, PeerError, Rejected, RpcError, SessionLost
 from bridge.protocol.handshake import Hello
 from bridge.protocol.interfaces import DEAF, Audience, Caller, Request
 from bridge.protocol.raw import Fields
@@ -67,49 +67,66 @@ class ChildConnector(Connector):
     def __init__(self, settings: ServerSettings, processes: Processes) -> None:
         super().__init__(settings)
         self._processes, self._children = processes, Quota("child processes", settings, "max_children")
-        self._failed_starts, self._backoff = 0, Backoff(longest=2)
+        self._failed_starts, self._backoff = 0, Backoff(longest=0.75)
 
     async def _start(self, caller: Caller, audience: Audience) -> ChildLink:
         with _closed_on_failure(ChildLink(self._links, audience, self._children, caller.id)) as link:
             await link.start(self._processes)
         return link
 
+    async def _hold_back(self) -> None:
+        if self._failed_starts > 1:
+            await self._backoff.pause()
+
     async def modern(self, caller: Caller) -> Link:
+        await self._hold_back()
+        self._failed_starts += 1  # it is asked for again only once this one has ended
         return await self._start(caller, DEAF)
 
     async def legacy(self, hello: Hello, caller: Caller, audience: Audience) -> LegacySession:
-        if self._failed_starts > 1:
-            await self._backoff.pause()
+        await self._hold_back()
+        return await self._greet(hello, caller, audience)
+
+    async def _greet(self, hello: Hello, caller: Caller, audience: Audience) -> LegacySession:
         with _closed_on_failure(await self._start(caller, audience)) as link:
             try:
                 session = await initialize(link, hello, caller, self._settings.extension)
             except (Interrupted, SessionLost):
                 self._failed_starts += 1
-                raise Unreachable(f"{link.ended or 'The server process failed'} before its handshake") from None
+                raise Interrupted(f"{link.ended or 'The server process failed'} before its handshake") from None
         self._failed_starts = 0
         return session
 
     async def either(self, hello: Hello, meta: Fields, caller: Caller, audience: Audience) -> Link | LegacySession:
+        spoilt = False  # for modern use, by a handshake that the process did not refuse
+
+        async def handshake() -> LegacySession:
+            nonlocal spoilt
+            spoilt = True
+            try:
+                return await initialize(link, hello, caller, self._settings.extension)
+            except PeerError:
+                spoilt = False
+                raise
+
+        await self._hold_back()
         with _closed_on_failure(await self._start(caller, audience)) as link:
             nudging = asyncio.create_task(_nudge(link, caller))
             try:
-                modern, session = await race(
-                    probe(link, meta, caller),
-                    lambda: initialize(link, hello, caller, self._settings.extension),
-                    self._PATIENCE,
-                )
+                modern, session = await race(probe(link, meta, caller), handshake, self._PATIENCE)
             except (Interrupted, SessionLost):  # old servers die of the probe
-                link.close()
-                return await self.legacy(hello, caller, audience)
+                await link.stop()
+                return await self._greet(hello, caller, audience)
             finally:
                 nudging.cancel()
-        if session is None:
-            link.audience = DEAF
-            return link
-        if not modern:
+        self._failed_starts = 0
+        if session and not modern:
             return session
-        link.close()  # the handshake has turned this process into a legacy server
-        return await self.modern(caller)
+        if spoilt:
+            await link.stop()  # first, as it may hold a lock or a port
+            return await self._start(caller, DEAF)
+        link.audience = DEAF
+        return link
 
     def accepted(self, caller: Caller) -> bool:
         return True
@@ -141,12 +158,15 @@ class HttpConnector(Connector):
         try:
             with _closed_on_failure(StreamableLink(self._links, self.endpoint, audience, caller)) as link:
                 return await initialize(link, hello, caller, self._settings.extension)
-        except Rejected as refusal:
+        except (Rejected, PeerError) as refusal:
+            if isinstance(refusal, PeerError) and (refusal.status is None or refusal.code in MODERN_CODES):
+                raise
             with _closed_on_failure(SseLink(self._links, self.endpoint, audience, caller)) as old:
                 try:
                     await old.start()
                 except (Rejected, Interrupted):
-                    refusal.message += f", so {self.endpoint.name} has no MCP endpoint at that path. Check the URL"
+                    if isinstance(refusal, Rejected):
+                        refusal.message += f". Check that the URL names the MCP endpoint of {self.endpoint.name}"
                     raise refusal from None
                 return await initialize(old, hello, caller, self._settings.extension)
 

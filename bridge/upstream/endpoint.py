@@ -1,7 +1,12 @@
 """A server's address and the pooled connections to it. aiohttp's errors stop here."""
 
+import asyncio
 import os
+import re
+import socket
 import ssl
+from contextlib import suppress
+from http.client import responses
 
 import aiohttp
 from aiohttp import ClientResponse, CookieJar, hdrs
@@ -10,7 +15,8 @@ from yarl import URL
 
 from bridge import NAME, __version__
 from bridge.config import MIB, ServerSettings
-from bridge.protocol.errors import AUTH_STATUSES, Interrupted, Refused, Unreachable
+from bridge.protocol.errors import AUTH_STATUSES, Interrupted, Refused, SessionLost, Unreachable
+from bridge.protocol.headers import SESSION
 from bridge.protocol.interfaces import Caller
 
 TRANSPORT_ERRORS = (aiohttp.ClientError, aiohttp.http.HttpProcessingError, OSError)
@@ -19,6 +25,11 @@ _ACCEPTED_SECONDS = 60
 # Node and uvicorn close an idle connection after 5 s. A call that meets that close has an unknown outcome.
 _IDLE_SECONDS = 4
 _REDIRECTS = 5
+_HEADER_BYTES = 2**16
+_EXCERPT_SECONDS = 0.5
+_SECRET_WORD = re.compile(r"[\w~+-]{5,}")
+# macOS has the second name for the first option.
+_TCP_PROBES = {"TCP_KEEPIDLE": 30, "TCP_KEEPALIVE": 30, "TCP_KEEPINTVL": 10, "TCP_KEEPCNT": 3}
 _RELAYED = (hdrs.WWW_AUTHENTICATE, hdrs.RETRY_AFTER)
 
 
@@ -40,6 +51,9 @@ class Endpoint:
     def __init__(self, settings: ServerSettings) -> None:
         given = URL(settings.url or "")
         self.url = given.with_user(None).with_fragment(None)
+        self._shortcut: URL | None = None
+        """Where the address is known to redirect to."""
+        self._password = given.password or given.user or ""
         self.name = str(self.url.origin())
         """Safe to show, where a path or a query may hold a secret."""
         self._headers: dict[str, str] = {hdrs.USER_AGENT: f"{NAME}/{__version__}"}
@@ -48,14 +62,18 @@ class Endpoint:
         self._accepted: TTLCache[str, bool] = TTLCache(settings.max_sessions, _ACCEPTED_SECONDS)
         self._client = aiohttp.ClientSession(
             # Open streams hold connections, so a pool limit would make calls wait for ever.
-            connector=aiohttp.TCPConnector(limit=0, keepalive_timeout=_IDLE_SECONDS),
+            connector=aiohttp.TCPConnector(limit=0, keepalive_timeout=_IDLE_SECONDS, socket_factory=_probing_socket),
             cookie_jar=aiohttp.DummyCookieJar(),
             timeout=aiohttp.ClientTimeout(total=None, sock_connect=settings.connect_timeout),
             read_bufsize=MIB,
+            max_field_size=_HEADER_BYTES,
         )
 
     def accepted(self, caller: Caller) -> bool:
         return caller.credential in self._accepted
+
+    def accept(self, caller: Caller) -> None:
+        self._accepted[caller.credential] = True
 
     async def request(
         self,
@@ -69,7 +87,7 @@ class Endpoint:
         """Any response but a redirect or a refusal of the caller. It takes over `headers`."""
         headers.update(self._headers)
         headers.update(caller.headers)
-        target = url or self.url
+        target = url or self._shortcut or self.url
         for _ in range(_REDIRECTS):
             if cookies.jar is not None and (kept := cookies.jar.filter_cookies(target)):
                 headers[hdrs.COOKIE] = "; ".join(f"{name}={morsel.coded_value}" for name, morsel in kept.items())
@@ -79,24 +97,40 @@ class Endpoint:
                 raise Unreachable(f"Cannot connect to {self.name}: {cause_of(error)}") from None
             except TRANSPORT_ERRORS as error:
                 raise Interrupted(f"The connection to {self.name} broke: {cause_of(error)}") from None
+            except ValueError:
+                raise Unreachable(f"A header for {self.name} holds a character that HTTP forbids") from None
             if hdrs.SET_COOKIE in response.headers:
                 cookies.keep(response)
             if response.status < 300:
-                self._accepted[caller.credential] = True
+                self.accept(caller)
             elif response.status < 400:
                 response.release()
                 moved = self._redirected(target, response)
-                if target is self.url and (response.status == 308 or moved.path.rstrip("/") == target.path.rstrip("/")):
-                    self.url = moved
+                # A new query may be meant for this caller alone.
+                lasting = (
+                    response.status == 308 or _same_but_for_a_slash(moved, target)
+                ) and moved.query == target.query
+                if lasting and target in (self.url, self._shortcut):
+                    self._shortcut = moved
                 target = moved
                 continue
             elif response.status in (*AUTH_STATUSES, 429):
-                response.release()
-                self._accepted.pop(caller.credential, None)
-                message = f"The server refused the request: {status_of(response)}"
-                raise Refused(message, status=response.status, headers=relayed_headers(response))
+                raise await self._refusal(response, caller, in_session=SESSION in headers)
+            elif response.status == 404:
+                self._shortcut = None  # the server's successor may spell its path otherwise
             return response
         raise Unreachable(f"{self.name} redirects in a loop")
+
+    async def _refusal(self, response: ClientResponse, caller: Caller, *, in_session: bool) -> Refused | SessionLost:
+        # Servers on the Rust SDK say so with a 401 that has no challenge.
+        unchallenged = in_session and response.status == 401 and hdrs.WWW_AUTHENTICATE not in response.headers
+        if unchallenged and b"session not found" in (await excerpt(response)).lower():
+            return SessionLost("The server no longer knows the session")
+        response.release()
+        if response.status in AUTH_STATUSES:
+            self._accepted.pop(caller.credential, None)
+        message = f"The server refused the request: {status_of(response)}"
+        return Refused(message, status=response.status, headers=relayed_headers(response))
 
     def _redirected(self, source: URL, response: ClientResponse) -> URL:
         try:
@@ -108,10 +142,20 @@ class Endpoint:
             # A server behind a TLS proxy believes itself to be on plain HTTP.
             moved = moved.with_scheme("https") if "https" in (source.scheme, moved.scheme) else moved
         elif origin != source.origin():
-            raise Unreachable(f"{self.name} redirects to {origin}. If you trust that, give the bridge its address")
+            if not _same_but_for_a_slash(moved, source):
+                raise Unreachable(f"{self.name} redirects to {origin}. If you trust that, give the bridge its address")
+            moved = source.with_path(moved.raw_path, encoded=True, keep_query=True)  # it names its inner host
         if response.status not in (307, 308) and response.method != hdrs.METH_GET:
             raise Unreachable(f"{self.name} answered {status_of(response)}. Give the bridge the final address")
         return moved
+
+    def censored(self, text: str, caller: Caller) -> str:
+        """Error pages like to quote the request's address and headers."""
+        address = (self.url.path, self.url.raw_path_qs, *self.url.query.values(), self._password)
+        sent = (value for name, value in (*self._headers.items(), *caller.headers) if name != hdrs.USER_AGENT)
+        for word in sorted(_SECRET_WORD.findall(" ".join((*address, *sent))), key=len, reverse=True):
+            text = text.replace(word, "...")
+        return text
 
     def broke(self, error: BaseException) -> Interrupted:
         return Interrupted(f"The response from {self.name} broke off: {cause_of(error)}")
@@ -120,8 +164,37 @@ class Endpoint:
         await self._client.close()
 
 
+def _probing_socket(address: aiohttp.AddrInfoType) -> socket.socket:
+    """A stream may be silent for hours, so only TCP can notice that its peer has vanished."""
+    made = socket.socket(*address[:3])
+    with suppress(OSError):
+        made.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
+        for name, value in _TCP_PROBES.items():
+            if hasattr(socket, name):
+                made.setsockopt(socket.IPPROTO_TCP, getattr(socket, name), value)
+    return made
+
+
+def _same_but_for_a_slash(one: URL, other: URL) -> bool:
+    return one.path != other.path and one.path.rstrip("/") == other.path.rstrip("/")
+
+
+async def excerpt(response: ClientResponse) -> bytes:
+    """As much of an error's body as comes promptly. Its status counts even if the rest breaks off."""
+    body = b""
+    try:
+        with suppress(*TRANSPORT_ERRORS):
+            async with asyncio.timeout(_EXCERPT_SECONDS):
+                while len(body) < MIB and (chunk := await response.content.readany()):
+                    body += chunk
+    finally:
+        response.release()
+    return body
+
+
 def status_of(response: ClientResponse) -> str:
-    return f"HTTP {response.status} {response.reason or ''}".rstrip()[:60]
+    """With the standard phrase, as the server's own could quote anything."""
+    return f"HTTP {response.status} {responses.get(response.status, '')}".rstrip()
 
 
 def relayed_headers(response: ClientResponse) -> list[tuple[str, str]]:

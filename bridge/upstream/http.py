@@ -4,44 +4,18 @@ import asyncio
 
 from aiohttp import ClientResponse
 
-from bridge.protocol.errors import Interrupted, PeerError, Rejected, RpcError
+from bridge.protocol.errors import METHOD_NOT_FOUND, MODERN_CODES, Interrupted, PeerError, Rejected, RpcError
 from bridge.protocol.framing import EventReader
 from bridge.protocol.headers import EVENT_STREAM, JSON
-from bridge.protocol.interfaces import DEAF, Audience
-from bridge.protocol.message import Message, from_server
+from bridge.protocol.interfaces import DEAF, Audience, Caller
+from bridge.protocol.message import Message, from_server, own_id
 from bridge.protocol.raw import fields
-from bridge.upstream.endpoint import TRANSPORT_ERRORS, Endpoint, relayed_headers, status_of
+from bridge.upstream.endpoint import TRANSPORT_ERRORS, Endpoint, excerpt, relayed_headers, status_of
 from bridge.upstream.link import Link, Links, Pending
 
 POST_HEADERS = {"Content-Type": JSON, "Accept": f"{JSON}, {EVENT_STREAM}"}
-_ERROR_BYTES = 2**20
+_QUOTED_CHARACTERS = 200
 _LINGER_SECONDS = 1
-
-
-class Failure:
-    """A response with an error status."""
-
-    def __init__(self, response: ClientResponse, body: bytes, pending: Pending | None) -> None:
-        self.response, self.status = response, response.status
-        self.error: PeerError | None = None
-        self.is_reply = False
-        """It is a JSON-RPC error with the request's id, so it comes from the server's MCP layer."""
-        if isinstance(message := from_server(body), Message) and message.error is not None:
-            self.error = PeerError.read(message.error, self.status)
-            self.is_reply = pending is not None and message.id == pending.id
-        self.text = self.error.message if self.error else body[:200].decode(errors="replace")
-
-    def unexplained(self) -> RpcError:
-        why = f"The server answered {status_of(self.response)}"
-        if self.status < 500 and self.status != 408:
-            failure: RpcError = Rejected(why)
-        else:
-            status = 503 if self.status == 503 else None
-            failure = Interrupted(why, status=status, headers=relayed_headers(self.response))
-        # As data, the server's own words reach the caller and stay out of the log.
-        if self.text:
-            failure.rest = fields(data=self.error.on_the_wire() if self.error else self.text)
-        return failure
 
 
 class HttpLink(Link):
@@ -49,14 +23,13 @@ class HttpLink(Link):
         super().__init__(links, audience)
         self._endpoint = endpoint
 
-    async def _body(self, response: ClientResponse, limit: int) -> bytes | None:
-        """None if it is longer than the limit."""
+    async def _body(self, response: ClientResponse) -> bytes:
         parts, size, content = [], 0, response.content
         try:
             while chunk := await content.readany():
                 parts.append(chunk)
-                if (size := size + len(chunk)) > limit:
-                    return None
+                if (size := size + len(chunk)) > self._settings.max_message_bytes:
+                    raise self._too_long()
                 if content.at_eof():
                     break
         except TRANSPORT_ERRORS as error:
@@ -65,13 +38,28 @@ class HttpLink(Link):
             response.release()
         return b"".join(parts)
 
-    async def _failure(self, response: ClientResponse, pending: Pending | None = None) -> Failure:
-        return Failure(response, await self._body(response, _ERROR_BYTES) or b"", pending)
+    async def _failure(self, response: ClientResponse, caller: Caller, pending: Pending | None = None) -> RpcError:
+        """What an error status stands for. It is a `PeerError` if it comes from the server's MCP layer."""
+        body, status = await excerpt(response), response.status
+        words = body.decode(errors="replace")
+        if isinstance(message := from_server(body), Message) and message.error is not None:
+            error = PeerError.read(message.error, status)
+            if pending and (own_id(message.id) == pending.id or error.code in MODERN_CODES):
+                if error.code == METHOD_NOT_FOUND:  # so the request got past whatever checks credentials
+                    self._endpoint.accept(caller)
+                return error
+            words = error.message
+        why = f"The server answered {status_of(response)}"
+        if status < 500 and status != 408:
+            failure: RpcError = Rejected(why)
+        else:
+            failure = Interrupted(why, status=503 if status == 503 else None, headers=relayed_headers(response))
+        if words:  # as data, they reach the caller and stay out of the log
+            failure.rest = fields(data=self._endpoint.censored(words, caller)[:_QUOTED_CHARACTERS])
+        return failure
 
     async def _read_json(self, response: ClientResponse, pending: Pending) -> None:
-        if (body := await self._body(response, self._settings.max_message_bytes)) is None:
-            raise self._too_long()
-        self._receive(body, pending)
+        self._receive(body := await self._body(response), pending)
         if not pending.reply.done():
             kind = response.content_type if body else "an empty body"
             raise Interrupted(f"The server answered {status_of(response)} with {kind}, and no JSON-RPC response")
@@ -89,11 +77,7 @@ class HttpLink(Link):
                     else:
                         self._receive(data, pending)
                 if pending and pending.reply.done():
-                    if not content.is_eof():
-                        # The end of the stream is usually just behind, and then the connection can be used again.
-                        closer = asyncio.get_running_loop().call_later(_LINGER_SECONDS, response.close)
-                        content.on_eof(closer.cancel)
-                    return
+                    return let_go(response)
         except BaseException as error:
             response.close()
             if not isinstance(error, TRANSPORT_ERRORS):
@@ -109,6 +93,13 @@ class HttpLink(Link):
 
     def _event_reader(self) -> EventReader:
         return EventReader(self._settings.max_message_bytes)
+
+
+def let_go(response: ClientResponse) -> None:
+    """The end of its body is usually just behind, and then the connection can be used again."""
+    if not response.content.is_eof():
+        closer = asyncio.get_running_loop().call_later(_LINGER_SECONDS, response.close)
+        response.content.on_eof(closer.cancel)
 
 
 def is_event_stream(response: ClientResponse) -> bool:

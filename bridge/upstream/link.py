@@ -7,6 +7,7 @@ from collections.abc import Callable, Coroutine
 from contextlib import suppress
 from typing import Any
 
+from cachetools import LRUCache
 from msgspec import UNSET, Raw
 
 from bridge.config import ServerSettings
@@ -15,6 +16,7 @@ from bridge.log import log
 from bridge.protocol import names
 from bridge.protocol.errors import (
     INTERNAL_ERROR,
+    PARSE_ERROR,
     Interrupted,
     OverLimit,
     PeerError,
@@ -44,6 +46,7 @@ from bridge.protocol.revisions import MODERN
 # Unique across links, since a server without sessions cannot tell one link's ids from another's.
 _ids = itertools.count(1)
 _PARTING_SECONDS = 2
+_TASKS_WITH_PROGRESS = 1024
 # These are sent before a session exists, where a cancellation would be a fault.
 _NEVER_CANCELLED = (names.INITIALIZE, names.DISCOVER, names.PING)
 
@@ -57,11 +60,7 @@ class Pending:
         self.id, self.request, self.caller, self.sink = next(_ids), request, caller, sink
         self.reply: asyncio.Future[Fields | RpcError] = asyncio.get_running_loop().create_future()
         self.interrupt: Callable[[], None] | None = None
-        """Stops the reading of its own stream, should the outcome come by another way."""
-
-    def settle(self, outcome: Fields | RpcError) -> None:
-        if not self.reply.done():
-            self.reply.set_result(outcome)
+        """Stops the waiting on its own connection, should the outcome come by another way."""
 
 
 class Links:
@@ -86,6 +85,8 @@ class Link(ABC):
         """Until a handshake says otherwise."""
         self.ended: str | None = None
         self._calls: dict[int, Pending] = {}
+        self._tasks: LRUCache[int, Pending] | None = None
+        """Calls that asked for a task, whose progress goes on after the response."""
         self._questions: dict[Id, asyncio.Task[None]] = {}
         self._jobs = Jobs()
         links.open.add(self)
@@ -110,6 +111,10 @@ class Link(ABC):
         pending, meta = Pending(request, caller, sink), request.meta
         if "progressToken" in meta:
             meta = {**meta, "progressToken": raw(pending.id)}
+            if "task" in request.params and self.revision is not MODERN:
+                self._tasks = self._tasks or LRUCache(_TASKS_WITH_PROGRESS)
+                token = {"progressToken": request.meta["progressToken"].copy()}  # and not the arguments
+                self._tasks[pending.id] = Pending(Request(request.method, {}, token), caller, sink)
         self._calls[pending.id] = pending
         try:
             await self._send_request(
@@ -133,7 +138,10 @@ class Link(ABC):
 
     def _abandon(self, pending: Pending) -> None:
         if self.ended is None and pending.request.method not in _NEVER_CANCELLED:
-            self._part(self._send(write_notification(names.CANCELLED, fields(requestId=pending.id)), pending.caller))
+            self._send_cancellation(write_notification(names.CANCELLED, fields(requestId=pending.id)), pending.caller)
+
+    def _send_cancellation(self, data: bytes, caller: Caller) -> None:
+        self._part(self._send(data, caller))
 
     def _part(self, words: Coroutine[Any, Any, None]) -> None:
         """Say something that nobody waits for, and that a shutdown still lets out."""
@@ -156,21 +164,26 @@ class Link(ABC):
             self._fail_calls(cause)
             self._jobs.cancel()
             self._links.parting.start(self._release())
-            self.audience.lost()
+            if self.revision is not MODERN:  # before the handshake there is no session to lose
+                self.audience.lost()
 
     def _fail_calls(self, cause: str) -> None:
         for pending in self._calls.values():
             self._settle(pending, Interrupted(cause), None)
 
     def _settle(self, pending: Pending, outcome: Fields | RpcError, origin: Pending | None) -> None:
-        pending.settle(outcome)
-        if pending is not origin and pending.interrupt:
-            pending.interrupt()
+        if not pending.reply.done():
+            pending.reply.set_result(outcome)
+            if pending is not origin and pending.interrupt:
+                pending.interrupt()
 
     def _receive(self, data: bytes | TooLong, origin: Pending | None = None) -> bool:
         """Take in one line, event or body. `origin` is the call whose own stream carried it. False if it is noise."""
         if isinstance(data, TooLong):
-            self._fail_owner(*salvage(*data), origin, self._too_long())
+            id, is_response = salvage(*data)
+            self._fail_owner(id, is_response, origin, self._too_long())
+            if id is not None and not is_response:
+                self._refuse(id, self._too_long())
             return True
         parsed = from_server(data)
         if isinstance(parsed, Message):
@@ -194,13 +207,17 @@ class Link(ABC):
         return Interrupted(f"The server's response is broken: {message.message}")
 
     def _fail_owner(self, id: Id | None, is_response: bool, origin: Pending | None, error: RpcError) -> None:
-        pending = (self._find(id) or origin or (self._only_call() if id is None else None)) if is_response else None
+        pending = (
+            (self._find(id, origin) or origin or (self._only_call() if id is None else None)) if is_response else None
+        )
         log.warning("unusable message from the server", reason=error.message)
         if pending:
             self._settle(pending, error, origin)
 
-    def _find(self, id: object) -> Pending | None:
-        return self._calls.get(own_id(id))
+    def _find(self, id: object, origin: Pending | None = None) -> Pending | None:
+        """A modern link serves all callers, so what comes on one call's stream can only be about that call."""
+        pending = self._calls.get(own_id(id))
+        return pending if pending is origin or origin is None or self.revision is not MODERN else None
 
     def _only_call(self) -> Pending | None:
         calls = [pending for pending in self._calls.values() if pending.request.method != names.LISTEN]
@@ -209,28 +226,40 @@ class Link(ABC):
     def _dispatch(self, message: Message, origin: Pending | None) -> None:
         id = message.id
         if message.method is None:
-            pending = origin if id is None or id is UNSET else self._find(id)
+            pending = (origin or self._unread_call(message)) if id is None or id is UNSET else self._find(id, origin)
             if pending:
                 self._settle(pending, outcome_of(message, pending.request.method), origin)
         elif id is None or id is UNSET:
             self._on_notification(message.method, message.params or {}, origin)
         elif len(self._questions) >= self._settings.max_questions:
-            refusal = OverLimit("Too many open questions", self._settings.max_questions, "max_questions")
-            if len(self._links.parting) < self._settings.max_questions:  # else it floods, and does not read
-                self._part(self._send(write_error(id, refusal)))
+            self._refuse(id, OverLimit("Too many open questions", self._settings.max_questions, "max_questions"))
         elif id not in self._questions:
-            # A modern server asks through `input_required`, and never like this.
-            sink = origin.sink if origin and self.revision is not MODERN else self.audience
-            self._questions[id] = task = self._jobs.start(self._answer(id, message.method, message.params or {}, sink))
+            task = self._questions[id] = self._jobs.start(
+                self._answer(id, message.method, message.params or {}, origin)
+            )
             task.add_done_callback(lambda _: self._forget_question(id, task))
+
+    def _unread_call(self, response: Message) -> Pending | None:
+        """Other errors without an id are how some servers answer a notification."""
+        return self._only_call() if response.error and load(response.error.get("code")) == PARSE_ERROR else None
+
+    def _refuse(self, id: Id, why: RpcError) -> None:
+        if len(self._links.parting) < self._settings.max_questions:  # else it floods, and does not read
+            self._part(self._send(write_error(id, why)))
 
     def _forget_question(self, id: Id, task: asyncio.Task[Any] | None) -> None:
         if self._questions.get(id) is task:
             del self._questions[id]
 
-    async def _answer(self, id: Id, method: str, params: Fields, sink: Sink) -> None:
+    async def _answer(self, id: Id, method: str, params: Fields, origin: Pending | None) -> None:
+        # A modern server asks through `input_required`, and never like this.
+        sink = origin.sink if origin and self.revision is not MODERN else self.audience
         try:
             reply = write_result(id, {} if method == names.PING else await sink.ask(method, params))
+        except asyncio.CancelledError:
+            if origin and self.ended is not None:
+                self._give_up(origin, self.ended)
+            raise
         except RpcError as error:
             reply = write_error(id, error)
         except Exception:
@@ -238,22 +267,29 @@ class Link(ABC):
             reply = write_error(id, RpcError(INTERNAL_ERROR, "The bridge could not pass the question on"))
         self._forget_question(id, asyncio.current_task())
         try:
-            await self._send(reply)
+            await self._send(reply, origin.caller if origin and self.revision is MODERN else None)
         except RpcError as error:
             log.warning("answer not delivered", method=method, reason=error.message)
-            # The server would wait for it for ever, and so would the call.
-            for pending in self._calls.values():
-                if pending.sink is sink:
-                    self._settle(pending, Interrupted(f"The server did not take the answer ({error.message})"), None)
+            if method != names.PING and (asker := origin or self._only_call()):
+                self._give_up(asker, f"The server did not take the answer ({error.message})")
+
+    def _give_up(self, pending: Pending, cause: str) -> None:
+        """End a call that the server would go on with, or wait in, for ever."""
+        if not pending.reply.done():
+            self._abandon(pending)
+            self._settle(pending, Interrupted(cause), None)
 
     def _on_notification(self, method: str, params: Fields, origin: Pending | None) -> None:
         if method == names.PROGRESS:
-            pending = self._find(load(params.get("progressToken")))
+            id = own_id(load(params.get("progressToken")))
+            pending = (self._tasks and self._tasks.get(id)) or self._find(id, origin)
             token: Raw | None = pending.request.meta.get("progressToken") if pending else None
             if pending and token is not None and not pending.reply.done():
                 pending.sink.notify(method, {**params, "progressToken": token})
         elif method == names.CANCELLED:
-            self._on_cancelled(load(params.get("requestId")))
+            self._on_cancelled(load(params.get("requestId")), origin)
+        elif method == names.PING:
+            pass  # some servers keep a stream alive with it
         elif self.revision is MODERN and names.SUBSCRIPTION_KEY in (meta := as_object(params.get("_meta")) or {}):
             if pending := origin or self._find(load(meta[names.SUBSCRIPTION_KEY])):
                 pending.sink.notify(method, without_meta_key(params, names.SUBSCRIPTION_KEY))
@@ -262,11 +298,11 @@ class Link(ABC):
         else:
             self._on_stray(method, params)
 
-    def _on_cancelled(self, id: object) -> None:
+    def _on_cancelled(self, id: object, origin: Pending | None) -> None:
         if self.revision is not MODERN:
             if isinstance(id, int | str) and (question := self._questions.pop(id, None)):
                 question.cancel()
-        elif (pending := self._find(id)) and pending.request.method == names.LISTEN:
+        elif (pending := self._find(id, origin)) and pending.request.method == names.LISTEN:
             self._settle(pending, {}, None)
 
     def _on_stray(self, method: str, params: Fields) -> None:

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple, TypeVar
 
 from bridge.protocol import names
 from bridge.protocol.errors import (
+    METHOD_NOT_FOUND,
     MODERN_CODES,
     UNSUPPORTED_VERSION,
     Interrupted,
@@ -25,6 +26,8 @@ T = TypeVar("T")
 
 _STRAGGLER_SECONDS = 5
 _SECOND_ANSWER_SECONDS = 1
+_OVERTAKEN_SECONDS = 0.1
+"""A server of both eras that finds both requests waiting may answer them in either order."""
 
 
 def proves_modern(answer: Fields | RpcError) -> bool:
@@ -35,6 +38,11 @@ def proves_modern(answer: Fields | RpcError) -> bool:
     if not isinstance(answer, PeerError) or answer.code not in MODERN_CODES:
         return False
     return answer.code != UNSUPPORTED_VERSION or MODERN.name in (supported_versions(answer) or ())
+
+
+def _names_modern(refusal: object) -> bool:
+    """Whether the handshake was refused in favour of the modern revision."""
+    return isinstance(refusal, PeerError) and refusal.code == UNSUPPORTED_VERSION and proves_modern(refusal)
 
 
 async def probe(link: Link, meta: Fields, caller: Caller) -> Fields | RpcError:
@@ -70,17 +78,24 @@ async def race(
         await asyncio.wait([probed, greeted], return_when=asyncio.FIRST_COMPLETED)
         if probed.done():
             await asyncio.wait([greeted], timeout=_SECOND_ANSWER_SECONDS if proves_modern(probed.result()) else None)
-        elif isinstance(greeted.result(), RpcError):
-            await asyncio.wait([probed], timeout=_STRAGGLER_SECONDS)
-        first = probed.result() if probed.done() else None
-        second = greeted.result() if greeted.done() else None
-        modern = first is not None and proves_modern(first)
-        if modern or not isinstance(second, RpcError):
-            return Verdict(modern, second if isinstance(second, LegacySession) else None)
-        # A modern server refuses the handshake as a matter of course. The news is then why the probe failed.
-        routine = isinstance(second, Rejected) or second.code in MODERN_CODES
-        raise first if routine and isinstance(first, Refused | Interrupted) else second
+        elif not _names_modern(greeted.result()):
+            failed = isinstance(greeted.result(), RpcError)
+            await asyncio.wait([probed], timeout=_STRAGGLER_SECONDS if failed else _OVERTAKEN_SECONDS)
+        return _judge(probed.result() if probed.done() else None, greeted.result() if greeted.done() else None)
+    except asyncio.CancelledError:
+        if greeted and greeted.done() and isinstance(session := greeted.result(), LegacySession):
+            session.close()
+        raise
     finally:
         probed.cancel()
         if greeted:
             greeted.cancel()
+
+
+def _judge(probed: Fields | RpcError | None, greeted: LegacySession | RpcError | None) -> Verdict:
+    modern = (probed is not None and proves_modern(probed)) or _names_modern(greeted)
+    if modern or not isinstance(greeted, RpcError):
+        return Verdict(modern, greeted if isinstance(greeted, LegacySession) else None)
+    # A modern server refuses the handshake as a matter of course. The news is then why the probe failed.
+    routine = isinstance(greeted, Rejected) or greeted.code in (*MODERN_CODES, METHOD_NOT_FOUND)
+    raise probed if routine and isinstance(probed, Refused | Interrupted) else greeted

@@ -1,12 +1,13 @@
 """One server, and what is known of its era.
 
 `open` gives a legacy server's sessions and `call` is a modern server's service. Each raises `WrongEra` when the other
-one is needed. Only `open` searches, so an era that stops working is found again in the same way as at first.
+one is needed. An era that stops working is searched for in the same way as at first.
 """
 
 import asyncio
 import re
 import time
+from contextlib import suppress
 
 from bridge.config import ServerSettings
 from bridge.jobs import Jobs
@@ -15,31 +16,31 @@ from bridge.protocol import names
 from bridge.protocol.convert.capabilities import client_capabilities
 from bridge.protocol.errors import (
     HEADER_MISMATCH,
+    INVALID_REQUEST,
     METHOD_NOT_FOUND,
     MISSING_CAPABILITY,
+    UNSUPPORTED_VERSION,
     Interrupted,
     PeerError,
-    Refused,
     Rejected,
     RpcError,
     Unreachable,
     WrongEra,
 )
 from bridge.protocol.handshake import Hello, self_description
-from bridge.protocol.interfaces import Audience, Caller, Request, Session, Sink
-from bridge.protocol.modern import own_request
+from bridge.protocol.interfaces import DEAF, Audience, Caller, Request, Session, Sink
 from bridge.protocol.raw import Fields
 from bridge.protocol.revisions import MODERN
 from bridge.state.catalog import Catalog
 from bridge.system.process import Processes
 from bridge.upstream.connectors import ChildConnector, Connector, HttpConnector
 from bridge.upstream.link import Link
-from bridge.upstream.probe import probe, proves_modern
 from bridge.upstream.session import LegacySession
 
-_SOUNDS_LEGACY = re.compile("session|initiali[sz]", re.IGNORECASE)
+_SOUNDS_LEGACY = re.compile("session|initiali[sz]|protocol.?version", re.IGNORECASE)
 _DOUBT_SECONDS = 10
-_RECHECK_SECONDS = 2
+_PROMPT_SECONDS = 0.5
+"""How long a request that has failed for good waits for a search, so that the next one finds the right era."""
 
 
 class Server:
@@ -50,9 +51,12 @@ class Server:
             HttpConnector(settings, catalog) if self.is_http else ChildConnector(settings, processes)
         )
         self._pinned = settings.upstream_era != "auto"
+        self._may_roll_back = self.is_http and not self._pinned
+        """A child keeps its era for as long as it lives."""
         self._legacy = settings.upstream_era == "legacy"
         self._link: Link | None = None
         self._search: asyncio.Future[RpcError | None] | None = None
+        self._recheck: asyncio.Task[None] | None = None
         self._next_doubt, self._jobs = 0.0, Jobs()
         self.found = 0
         """How often a modern server was found. What was learnt from an earlier one is void."""
@@ -65,67 +69,75 @@ class Server:
         return self._connector.accepted(caller)
 
     async def open(self, hello: Hello, caller: Caller, audience: Audience) -> Session:
+        remembered = self._legacy and not self._pinned
         try:
-            async with asyncio.timeout(seconds := self._settings.start_timeout):
-                session = await self._connect(hello, caller, audience)
-                try:
-                    await session.begin(caller)
-                except BaseException:
-                    session.close()
+            try:
+                return await self._open_in_turn(hello, caller, audience)
+            except (PeerError, Rejected, Interrupted):
+                if not remembered:
                     raise
-        except TimeoutError:
-            # The probe may be what silenced a child. Should it be modern, it will say so to `initialize`.
-            self._legacy |= not (self.is_http or self._pinned)
-            raise Unreachable(f"The server did not start to answer within {seconds:g} s (--start-timeout)") from None
+            self._legacy = False
+            return await self._open_in_turn(hello, caller, audience)
         except Interrupted as error:  # a handshake has no outcome to doubt
             failure = Unreachable(error.cause, status=error.status, headers=error.headers)
             failure.rest = error.rest
             raise failure from None
-        return session
 
-    async def _connect(self, hello: Hello, caller: Caller, audience: Audience) -> LegacySession:
+    async def _open_in_turn(self, hello: Hello, caller: Caller, audience: Audience) -> Session:
         while self._search:
             if failure := await asyncio.shield(self._search):
                 raise failure
         if self.is_modern:
             raise WrongEra
-        if self._legacy:
-            try:
-                return await self._connector.legacy(hello, caller, audience)
-            except (PeerError, Rejected):
-                if self._pinned:
-                    raise
-                self._legacy = False
-                return await self._connect(hello, caller, audience)
         # Callers of a URL search side by side, each with its own credential. A modern child must start only once.
-        search: asyncio.Future[RpcError | None] = asyncio.get_running_loop().create_future()
-        self._search, failure = None if self.is_http else search, None
+        if self.is_http or self._legacy:
+            return await self._open(hello, caller, audience)
+        search = self._search = asyncio.get_running_loop().create_future()
+        failure = None
         try:
-            return await self._find(hello, caller, audience)
-        except Unreachable as error:
+            return await self._open(hello, caller, audience)
+        except (Unreachable, Interrupted) as error:
             failure = error
             raise
         finally:
             self._search = None
             search.set_result(failure)
 
+    async def _open(self, hello: Hello, caller: Caller, audience: Audience) -> Session:
+        as_legacy = self._legacy
+        try:
+            async with asyncio.timeout(seconds := self._settings.start_timeout):
+                session = await (self._connector.legacy if as_legacy else self._find)(hello, caller, audience)
+                try:
+                    await session.begin(caller)
+                except BaseException:
+                    session.close()
+                    raise
+                return session
+        except TimeoutError:
+            if not self._pinned:  # a child may have been silenced by the other era's first words
+                self._legacy = not (as_legacy or self.is_http)
+            raise Unreachable(f"The server did not start to answer within {seconds:g} s (--start-timeout)") from None
+
+    async def _either(self, hello: Hello, caller: Caller, audience: Audience) -> Link | LegacySession:
+        capabilities = client_capabilities(hello.capabilities, hello.revision, MODERN, self._settings.extension)
+        return await self._connector.either(hello, self_description(capabilities, hello.info), caller, audience)
+
     async def _find(self, hello: Hello, caller: Caller, audience: Audience) -> LegacySession:
-        found: Link | LegacySession
-        if self._pinned:
-            found = await self._connector.modern(caller)
-        else:
-            capabilities = client_capabilities(hello.capabilities, hello.revision, MODERN, self._settings.extension)
-            found = await self._connector.either(hello, self_description(capabilities, hello.info), caller, audience)
+        found = await (self._connector.modern(caller) if self._pinned else self._either(hello, caller, audience))
         if isinstance(found, LegacySession):
-            if not self._legacy:
-                log.info("found the server", revision=found.greeting.revision.name)
-            self._legacy = True
+            self._found_legacy(found)
             return found
         if found is not self._link:
             log.info("found the server", revision=MODERN.name)
             self._link, self._legacy = found, False
             self.found += 1
         raise WrongEra
+
+    def _found_legacy(self, session: LegacySession) -> None:
+        if not self._legacy:
+            log.info("found the server", revision=session.greeting.revision.name)
+        self._legacy = True
 
     async def call(self, request: Request, caller: Caller, sink: Sink) -> Fields:
         link = self._link
@@ -134,44 +146,34 @@ class Server:
         try:
             result = await link.call(request, caller, sink)
         except (PeerError, Rejected, Interrupted) as error:
-            if self.is_http and not self._pinned:
-                await self._reconsider(error, link, request, caller)
+            if self._may_roll_back and _hints_at_rollback(error, request.method):
+                never_ran = _turned_away(error)
+                await asyncio.wait([self._look_again(request, caller)], timeout=None if never_ran else _PROMPT_SECONDS)
+                if self._link is None and (never_ran or request.method in (*names.REPEATABLE, names.LISTEN)):
+                    raise WrongEra from None
             raise
         if request.method == names.LIST_TOOLS:
             # A modern HTTP client leaves out such tools itself.
             self._catalog.learn(request, caller, result, drop_invalid=self.is_http and request.mirrored is None)
-        if "resultType" not in result:  # a legacy server without sessions answers anything
-            self._doubt(link, request, caller)
+        # A legacy server without sessions answers anything.
+        if "resultType" not in result and self._may_roll_back and (now := time.monotonic()) > self._next_doubt:
+            self._next_doubt = now + _DOUBT_SECONDS
+            self._look_again(request, caller)
         return result
 
-    async def _reconsider(self, error: RpcError, link: Link, request: Request, caller: Caller) -> None:
-        """After a rollback, a modern request fails in whatever way the old server turns away a stranger."""
-        if isinstance(error, PeerError) and error.code in (HEADER_MISMATCH, MISSING_CAPABILITY):
-            return
-        unknown_method = error.code == METHOD_NOT_FOUND and request.method in (names.DISCOVER, names.LISTEN)
-        if isinstance(error, Rejected) or error.status == 400 or unknown_method:
-            if not await self._still_modern(link, request, caller):
-                raise WrongEra from None
-        elif isinstance(error, Interrupted) and error.data is not None:
-            await self._still_modern(link, request, caller)
-        elif isinstance(error, Interrupted) or _SOUNDS_LEGACY.search(error.message):
-            self._doubt(link, request, caller)
+    def _look_again(self, request: Request, caller: Caller) -> asyncio.Task[None]:
+        if self._recheck is None or self._recheck.done():
+            self._recheck = self._jobs.start(self._notice_rollback(Hello.from_meta(request.meta), caller))
+        return self._recheck
 
-    def _doubt(self, link: Link, request: Request, caller: Caller) -> None:
-        if self.is_http and not self._pinned and (now := time.monotonic()) > self._next_doubt:
-            self._next_doubt = now + _DOUBT_SECONDS
-            self._jobs.start(self._still_modern(link, request, caller))
-
-    async def _still_modern(self, link: Link, request: Request, caller: Caller) -> bool:
-        try:
-            async with asyncio.timeout(_RECHECK_SECONDS):
-                answer = await probe(link, own_request(names.DISCOVER, request).meta, caller)
-        except TimeoutError:
-            answer = {}
-        if proves_modern(answer) or isinstance(answer, Unreachable | Refused):
-            return True
-        self._link = None
-        return False
+    async def _notice_rollback(self, hello: Hello, caller: Caller) -> None:
+        """The server stays modern until it accepts a handshake, so an outage or a slow spell changes nothing."""
+        with suppress(RpcError, TimeoutError):
+            async with asyncio.timeout(self._settings.connect_timeout):
+                if self._link and isinstance(found := await self._either(hello, caller, DEAF), LegacySession):
+                    found.close()
+                    self._link = None
+                    self._found_legacy(found)
 
     async def notify(self, method: str, params: Fields, caller: Caller) -> None:
         if self._link is None:
@@ -181,3 +183,21 @@ class Server:
     async def close(self) -> None:
         self._jobs.cancel()
         await self._connector.close()
+
+
+def _turned_away(error: RpcError) -> bool:
+    """From a legacy server, this would mean that the request did not run."""
+    if isinstance(error, PeerError) and 400 <= (error.status or 0) < 500:
+        return error.code in (INVALID_REQUEST, UNSUPPORTED_VERSION) or _SOUNDS_LEGACY.search(error.message) is not None
+    return isinstance(error, Rejected)
+
+
+def _hints_at_rollback(error: RpcError, method: str) -> bool:
+    """A modern request then fails in whatever way the old server treats a stranger."""
+    if not isinstance(error, PeerError):
+        return True
+    if error.code == METHOD_NOT_FOUND:
+        return method in (names.DISCOVER, names.LISTEN)
+    if error.code in (HEADER_MISMATCH, MISSING_CAPABILITY):
+        return False
+    return error.status is not None or _SOUNDS_LEGACY.search(error.message) is not None

@@ -1,10 +1,11 @@
 """A legacy server's session: a link that has been through the handshake."""
 
 from collections.abc import Collection
+from contextlib import suppress
 
 from bridge.protocol import names
 from bridge.protocol.convert.capabilities import client_capabilities
-from bridge.protocol.errors import PeerError
+from bridge.protocol.errors import PeerError, Rejected
 from bridge.protocol.handshake import Greeting, Hello
 from bridge.protocol.interfaces import DEAF, Caller, Request, Sink
 from bridge.protocol.raw import Fields, fields, load
@@ -21,7 +22,8 @@ class LegacySession:
     async def begin(self, caller: Caller) -> None:
         # A server may speak the moment that it hears `initialized`, so the stream for that opens first.
         await self._link.listen()
-        await self._link.notify(names.INITIALIZED, {}, caller)
+        with suppress(Rejected):  # some servers know no notifications, and work all the same
+            await self._link.notify(names.INITIALIZED, {}, caller)
 
     async def call(self, request: Request, caller: Caller, sink: Sink) -> Fields:
         return await self._link.call(request, caller, sink)

@@ -1,31 +1,38 @@
 """HTTP+SSE: one event stream carries all that the server says, and names where to post."""
 
 import asyncio
+from contextlib import suppress
 
+from aiohttp import ClientResponse
 from yarl import URL
 
-from bridge.protocol.errors import Interrupted, Rejected, SessionLost
+from bridge.protocol.errors import Interrupted, Rejected
 from bridge.protocol.headers import EVENT_STREAM
 from bridge.protocol.interfaces import Audience, Caller
-from bridge.upstream.endpoint import Cookies, Endpoint
-from bridge.upstream.http import POST_HEADERS, HttpLink, is_event_stream
+from bridge.upstream.endpoint import Endpoint
+from bridge.upstream.http import POST_HEADERS, is_event_stream, let_go
 from bridge.upstream.link import Links, Pending
+from bridge.upstream.stateful import StatefulLink
+
+_VERDICT_SECONDS = 0.5
+"""How long a POST may still take to say that its request never ran, once the stream has ended."""
 
 
-class SseLink(HttpLink):
+class SseLink(StatefulLink):
     def __init__(self, links: Links, endpoint: Endpoint, audience: Audience, caller: Caller) -> None:
-        super().__init__(links, endpoint, audience)
-        self._caller, self._cookies = caller, Cookies()
+        super().__init__(links, endpoint, audience, caller)
+        self._base = endpoint.url
         self._address: URL | None = None
         self._named = asyncio.Event()
 
     async def start(self) -> None:
         response = await self._endpoint.request("GET", {"Accept": EVENT_STREAM}, None, self._caller, self._cookies)
         if response.status >= 400:
-            raise (await self._failure(response)).unexplained()
+            raise await self._failure(response, self._caller)
         if not is_event_stream(response):
             response.release()
             raise Rejected(f"The server answered with {response.content_type}")
+        self._base = response.url
 
         async def read() -> None:
             try:
@@ -37,16 +44,14 @@ class SseLink(HttpLink):
         reading = self._jobs.start(read())
         reading.add_done_callback(lambda _: response.close())
         reading.add_done_callback(lambda _: self._named.set())
-        try:
+        with suppress(TimeoutError):
             async with asyncio.timeout(self._settings.connect_timeout):
                 await self._named.wait()
-        except TimeoutError:
-            pass
         if self._address is None:
             raise Rejected("The server's event stream names no endpoint")
 
     def _on_endpoint(self, address: bytes) -> None:
-        base = self._endpoint.url
+        base = self._base
         try:
             # Only its path counts. Its host may be an inner name, and credentials go to no other origin.
             self._address = base.origin().join(base.join(URL(address.decode().strip())).relative())
@@ -57,20 +62,34 @@ class SseLink(HttpLink):
         self._named.set()
 
     async def _send_request(self, data: bytes, pending: Pending) -> None:
-        await self._send(data, pending.caller)
+        # Some servers hold the POST for as long as the call runs, and the outcome does not wait for that.
+        now = asyncio.get_running_loop().time
+        try:
+            async with asyncio.timeout(None) as posting:
+                pending.interrupt = lambda: posting.reschedule(now() + _VERDICT_SECONDS)
+                response = await self._post(data, pending.caller)
+        except TimeoutError:
+            return
+        except Interrupted:
+            if pending.reply.done():
+                return
+            raise
+        finally:
+            pending.interrupt = None
+        if response.status >= 400:
+            raise await self._turned_away(response, pending.caller, pending)
 
     async def _send(self, data: bytes, caller: Caller | None = None) -> None:
-        sender = caller or self._caller
-        response = await self._endpoint.request("POST", dict(POST_HEADERS), data, sender, self._cookies, self._address)
+        caller = caller or self._caller
+        if (response := await self._post(data, caller)).status >= 400:
+            raise await self._turned_away(response, caller, None)
+
+    async def _post(self, data: bytes, caller: Caller) -> ClientResponse:
+        response = await self._endpoint.request("POST", dict(POST_HEADERS), data, caller, self._cookies, self._address)
         if response.status < 400:
-            self._caller = sender
-            response.release()
-            return
-        failure = await self._failure(response)
-        if failure.status in (404, 410) or (failure.status == 400 and "session" in failure.text.lower()):
-            self._end("The server no longer knows the session")
-            raise SessionLost(self.ended or "")
-        raise failure.unexplained()
+            self._caller = caller
+            let_go(response)
+        return response
 
     async def _release(self) -> None:
         """Ending the reader has closed the stream, and the session with it."""

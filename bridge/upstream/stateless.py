@@ -3,13 +3,13 @@
 from cachetools import LRUCache
 
 from bridge.protocol import headers, names
-from bridge.protocol.errors import HEADER_MISMATCH, INVALID_REQUEST, MODERN_CODES, Interrupted, PeerError, RpcError
+from bridge.protocol.errors import HEADER_MISMATCH, INVALID_REQUEST, Interrupted, PeerError, RpcError
 from bridge.protocol.interfaces import STRANGER, Caller, Request, Sink
 from bridge.protocol.raw import Fields, as_string
 from bridge.protocol.revisions import MODERN
 from bridge.state.catalog import Catalog
 from bridge.upstream.endpoint import Cookies, Endpoint
-from bridge.upstream.http import POST_HEADERS, HttpLink, is_event_stream
+from bridge.upstream.http import POST_HEADERS, HttpLink, is_event_stream, let_go
 from bridge.upstream.link import Links, Pending
 
 _HEADERS = {**POST_HEADERS, headers.VERSION: MODERN.name}
@@ -48,10 +48,7 @@ class StatelessLink(HttpLink):
         if cookies.jar is not None and caller.id:
             self._cookies[caller.id] = cookies
         if response.status >= 400:
-            failure = await self._failure(response, pending)
-            if failure.error and (failure.is_reply or failure.error.code in MODERN_CODES):
-                raise failure.error
-            raise failure.unexplained()
+            raise await self._failure(response, caller, pending)
         if not is_event_stream(response):
             return await self._read_json(response, pending)
         await self._read_events(response, self._event_reader(), pending)
@@ -62,7 +59,7 @@ class StatelessLink(HttpLink):
     async def _send(self, data: bytes, caller: Caller | None = None) -> None:
         caller = caller or STRANGER
         cookies = self._cookies.get(caller.id) or Cookies()
-        (await self._endpoint.request("POST", dict(_HEADERS), data, caller, cookies)).release()
+        let_go(await self._endpoint.request("POST", dict(_HEADERS), data, caller, cookies))
 
     def _abandon(self, pending: Pending) -> None:
         """Its connection has closed, which says it all."""

@@ -1,197 +1,187 @@
 """Legacy Streamable HTTP: a session id, a stream for what no call carries, and streams that can be resumed."""
 
 import asyncio
-import re
+import time
 from contextlib import suppress
 
 from aiohttp import ClientResponse
 
 from bridge.jobs import Backoff
 from bridge.protocol import headers, names
-from bridge.protocol.errors import (
-    INVALID_PARAMS,
-    INVALID_REQUEST,
-    MODERN_CODES,
-    Interrupted,
-    PeerError,
-    Refused,
-    Rejected,
-    RpcError,
-    SessionLost,
-    UpstreamFailure,
-)
+from bridge.protocol.errors import Interrupted, PeerError, Refused, Rejected, SessionLost, Unreachable, UpstreamFailure
 from bridge.protocol.framing import EventReader
-from bridge.protocol.interfaces import DEAF, Audience, Caller, Request
+from bridge.protocol.interfaces import Audience, Caller, Request
 from bridge.protocol.revisions import MODERN, Feature
-from bridge.upstream.endpoint import Cookies, Endpoint
-from bridge.upstream.http import POST_HEADERS, Failure, HttpLink, is_event_stream
+from bridge.upstream.endpoint import Endpoint
+from bridge.upstream.http import POST_HEADERS, is_event_stream, let_go
 from bridge.upstream.link import Links, Pending
+from bridge.upstream.stateful import StatefulLink
 
-_ABOUT_THE_SESSION = re.compile(r"session|not initiali[sz]ed|protocol.?version|_meta", re.IGNORECASE)
-_TRANSPORT_CODES = (-32000, -32001, INVALID_REQUEST, INVALID_PARAMS)
 _RESUME_ATTEMPTS = 3
 _RESUME_MS = 100
+_STEADY_SECONDS = 1
+"""A silent stream that lasted this long was cut for being idle."""
 _LISTEN_SECONDS = 0.5
 """Some servers send a stream's headers only with its first event."""
-_LISTEN_REFUSALS = 3
+_LISTEN_REJECTIONS = 3
+_NO_STREAM = 405
 
 
-class StreamableLink(HttpLink):
+class StreamableLink(StatefulLink):
     def __init__(self, links: Links, endpoint: Endpoint, audience: Audience, caller: Caller) -> None:
-        super().__init__(links, endpoint, audience)
-        self._caller = caller
-        """The last one that the server accepted. What belongs to no request goes with its credential."""
+        super().__init__(links, endpoint, audience, caller)
         self._session: str | None = None
-        self._cookies = Cookies()
-        self._lost = False
+        self._listening = False
         self._without_stream: set[Pending] = set()
+        """The calls that got a 202, and whose response is to come on the GET stream."""
 
-    async def _request(
-        self, method: str, sent: dict[str, str], body: bytes | None, caller: Caller | None = None
-    ) -> ClientResponse:
+    async def _request(self, method: str, sent: dict[str, str], body: bytes | None, caller: Caller) -> ClientResponse:
         if self._session is not None:
             sent[headers.SESSION] = self._session
         if self.revision is not MODERN and self.revision.has(Feature.VERSION_HEADER):
             sent[headers.VERSION] = self.revision.name
-        response = await self._endpoint.request(method, sent, body, caller or self._caller, self._cookies)
-        if caller and response.status < 300:
-            self._caller = caller
-        return response
+        return await self._endpoint.request(method, sent, body, caller, self._cookies)
+
+    async def _send(self, data: bytes, caller: Caller | None = None) -> None:
+        response = await self._request("POST", dict(POST_HEADERS), data, sender := caller or self._caller)
+        if response.status >= 400:
+            raise await self._turned_away(response, sender, None)
+        let_go(response)
 
     async def _send_request(self, data: bytes, pending: Pending) -> None:
         response = await self._request("POST", dict(POST_HEADERS), data, pending.caller)
-        opening = pending.request.method == names.INITIALIZE
         if response.status >= 400:
-            failure = await self._failure(response, pending)
-            if not opening:
-                await self._check_session(failure, pending.caller)
-            spoken = failure.is_reply or (failure.error and failure.error.code in MODERN_CODES)
-            raise failure.error if failure.error and spoken else failure.unexplained()
-        if opening:
-            self._session = response.headers.get(headers.SESSION)
+            raise await self._turned_away(response, pending.caller, pending)
+        self._caller = pending.caller
+        if pending.request.method == names.INITIALIZE:
+            self._session = response.headers.get(headers.SESSION) or None
         if is_event_stream(response):
             await self._follow(response, pending)
-        elif response.status == 202 and not opening and self._jobs:  # the response comes on the GET stream
-            response.release()
+        elif response.status == 202 and self._listening:
+            let_go(response)
             self._without_stream.add(pending)
             pending.reply.add_done_callback(lambda _: self._without_stream.discard(pending))
         else:
             await self._read_json(response, pending)
-
-    async def _check_session(self, failure: Failure, caller: Caller | None) -> None:
-        """Raise if the server turned a message away for its session or its era, and so never ran it."""
-        code = failure.error.code if failure.error else None
-        named = _ABOUT_THE_SESSION.search(failure.text) is not None
-        if failure.is_reply:  # a tool's own failure may speak of a session too
-            gone = code in MODERN_CODES or (named and code in _TRANSPORT_CODES)
-        else:
-            gone = code in MODERN_CODES or named or failure.status in (404, 410)
-        if not gone or failure.status >= 500:
-            return
-        if caller and caller.credential != self._caller.credential and await self._knows_its_owner():
-            raise Refused("The server says that the session is another caller's", status=403)
-        self._lose()
-        raise SessionLost(self.ended or "")
-
-    async def _knows_its_owner(self) -> bool:
-        try:
-            await self.call(Request(names.PING), self._caller, DEAF)
-        except RpcError as error:
-            return isinstance(error, PeerError)
-        return True
-
-    def _lose(self) -> None:
-        self._lost = True
-        self._end("The server no longer knows the session")
+            if isinstance(outcome := pending.reply.result(), PeerError):
+                raise await self._diagnose(outcome, response.status, pending.caller, pending)
 
     def _fail_calls(self, cause: str) -> None:
-        # A call with a connection of its own learns there whether it ran.
-        for pending in list(self._without_stream if self._lost else self._calls.values()):
-            self._settle(pending, Interrupted(cause), None)
+        if self._lost:  # a call with a connection of its own learns there whether it ran
+            self._fail_those_without_stream(cause)
+        else:
+            super()._fail_calls(cause)
 
-    async def _follow(self, response: ClientResponse, pending: Pending) -> None:
-        """Read a call's stream, and take it up again for as long as it gets anywhere."""
-        reader, failures = self._event_reader(), 0
-        stream: ClientResponse | None = response
-        while True:
-            position, broke = reader.last_id, Interrupted("The server's stream ended with no response")
-            try:
-                if stream is None:
-                    stream = await self._open_stream(reader)
-                    # A server that names a pause closes streams on purpose, with or without news.
-                    failures = 0 if reader.retry_ms else failures
-                await self._read_events(stream, reader, pending)
-            except Interrupted as error:
-                broke = error
-            except UpstreamFailure as error:
-                if stream is not None:
-                    raise
-                broke = Interrupted(f"The server's stream broke, and could not be resumed ({error.message})")
-                failures += _RESUME_ATTEMPTS * isinstance(error, SessionLost | Rejected)
-            if pending.reply.done():
-                return
-            failures = failures + 1 if reader.last_id == position else 0
-            if not reader.last_id or failures >= _RESUME_ATTEMPTS:
-                self._abandon(pending)
-                raise broke
-            stream, reader = None, reader.resumed()
-            await asyncio.sleep((reader.retry_ms or _RESUME_MS) / 1000)
+    def _fail_those_without_stream(self, cause: str) -> None:
+        for pending in self._without_stream:
+            self._give_up(pending, cause)
 
     async def _open_stream(self, reader: EventReader) -> ClientResponse:
         sent = {"Accept": headers.EVENT_STREAM}
         if reader.last_id:
             sent[headers.LAST_EVENT] = reader.last_id.decode(errors="replace")
-        response = await self._request("GET", sent, None)
+        response = await self._request("GET", sent, None, self._caller)
         if response.status < 300 and is_event_stream(response):
             return response
-        failure = await self._failure(response)
-        if failure.status == 405 or failure.status < 300:
-            raise Rejected("The server offers no stream", status=405)
-        # Without a route for GET a server answers 404 too, so it takes a POST to tell.
-        if failure.status in (400, 404, 410) and self._session is not None:
-            raise SessionLost("The server may have forgotten the session")
-        raise failure.unexplained()
+        failure = await self._failure(response, self._caller)
+        if response.status < 300 or response.status in (_NO_STREAM, 501):
+            raise Rejected("The server offers no stream", status=_NO_STREAM)
+        raise Unreachable("The server still holds the earlier stream") if response.status == 409 else failure
+
+    async def _follow(self, response: ClientResponse, pending: Pending) -> None:
+        reader, cause = self._event_reader(), "The server's stream ended with no response"
+        try:
+            await self._read_events(response, reader, pending)
+        except Interrupted as error:
+            cause = error.cause
+        if not pending.reply.done():
+            if reader.last_id:
+                await self._resume(reader, pending)
+                cause += ", and could not be resumed"
+            self._give_up(pending, cause)
+
+    async def _resume(self, reader: EventReader, pending: Pending) -> None:
+        """Take a call's stream up again, for as long as that gets anywhere."""
+        fruitless = 0
+        while fruitless < _RESUME_ATTEMPTS and reader.last_id:
+            reader = reader.resumed()
+            await asyncio.wait([pending.reply], timeout=(reader.retry_ms or _RESUME_MS) / 1000 * (fruitless + 1))
+            if pending.reply.done():
+                return
+            try:
+                stream = await self._open_stream(reader)
+            except (Rejected, SessionLost):
+                return
+            except UpstreamFailure:
+                fruitless += 1
+                continue
+            position, opened = reader.last_id, time.monotonic()
+            with suppress(Interrupted):
+                await self._read_events(stream, reader, pending)
+            if pending.reply.done():
+                return
+            # A server that names a pause closes streams on purpose, with or without news.
+            alive = reader.retry_ms or reader.last_id != position or time.monotonic() - opened > _STEADY_SECONDS
+            fruitless = 0 if alive else fruitless + 1
 
     async def listen(self) -> None:
-        tried = asyncio.Event()
+        self._listening, tried = True, asyncio.Event()
         self._jobs.start(self._listen(tried))
         with suppress(TimeoutError):
             async with asyncio.timeout(_LISTEN_SECONDS):
                 await tried.wait()
 
     async def _listen(self, tried: asyncio.Event) -> None:
-        reader, backoff, worked, refusals = self._event_reader(), Backoff(), False, 0
-        while refusals < _LISTEN_REFUSALS:
+        reader, backoff = self._event_reader(), Backoff()
+        stream = await self._first_stream(reader, tried)
+        self._listening = stream is not None
+        while stream:
             try:
-                stream = await self._open_stream(reader)
-                tried.set()
-                worked = True
                 await self._read_events(stream, reader, None)
-            except (SessionLost, Rejected) as error:
-                if worked and reader.last_id:
-                    reader = self._event_reader()  # it may be only the position that is unknown
-                    continue
-                if worked and (isinstance(error, SessionLost) or error.status == 405):
+            except Interrupted:
+                if self._session is None:  # without an id, a server that has restarted cannot say so
                     return self._lose()
-                refusals += _LISTEN_REFUSALS if error.status == 405 else not worked
-            except UpstreamFailure as error:
-                refusals += isinstance(error, Refused | Interrupted) and not worked
-            tried.set()
-            reader = reader.resumed()
-            await (asyncio.sleep(reader.retry_ms / 1000) if reader.retry_ms and worked else backoff.pause())
+            if not reader.last_id:
+                self._fail_those_without_stream("The server's stream ended with no response")
+            await (asyncio.sleep(max(reader.retry_ms, _RESUME_MS) / 1000) if reader.retry_ms else backoff.pause())
+            stream, reader = await self._next_stream(reader.resumed(), backoff)
         return None
 
-    async def _send(self, data: bytes, caller: Caller | None = None) -> None:
-        response = await self._request("POST", dict(POST_HEADERS), data, caller)
-        if response.status >= 400:
-            await self._check_session(failure := await self._failure(response), caller)
-            raise failure.unexplained()
-        response.release()
+    async def _first_stream(self, reader: EventReader, tried: asyncio.Event) -> ClientResponse | None:
+        """None if the server has none. It may reject the request only because the handshake is not complete."""
+        backoff, rejections = Backoff(longest=60), 0
+        while True:
+            try:
+                return await self._open_stream(reader)
+            except UpstreamFailure as error:
+                self._fail_those_without_stream("The server gave no stream for the response")
+                rejections += isinstance(error, Rejected | SessionLost)
+                if error.status == _NO_STREAM or rejections == _LISTEN_REJECTIONS:
+                    return None
+            finally:
+                tried.set()
+            await backoff.pause()
+
+    async def _next_stream(self, reader: EventReader, backoff: Backoff) -> tuple[ClientResponse | None, EventReader]:
+        """With the reader for it. None if the session is lost."""
+        while self.ended is None:
+            try:
+                return await self._open_stream(reader), reader
+            except UpstreamFailure as error:
+                self._fail_those_without_stream("The server's stream could not be resumed")
+                replaced = self._session is None and not isinstance(error, Refused)
+                if replaced or isinstance(error, SessionLost) or error.status == _NO_STREAM:
+                    self._lose()
+                elif isinstance(error, Rejected):
+                    # It may be only the position that is unknown, or a gateway's route. It takes a POST to tell.
+                    reader = self._event_reader()
+                    await self._try(Request(names.PING), self._caller)
+            await backoff.pause()
+        return None, reader
 
     async def _release(self) -> None:
         if self._session is not None:
             self._part(self._delete())
 
     async def _delete(self) -> None:
-        with suppress(RpcError):
-            (await self._request("DELETE", {}, None)).release()
+        (await self._request("DELETE", {}, None, self._caller)).release()
