@@ -1,32 +1,57 @@
 """One call to a legacy server, which may span several requests of a modern client."""
 
 import asyncio
-import itertools
 from collections import deque
+from collections.abc import Callable
 from typing import Protocol
 
 from bridge.protocol import names
-from bridge.protocol.errors import INTERNAL_ERROR, RpcError
+from bridge.protocol.convert.questions import required_capability
+from bridge.protocol.errors import INTERNAL_ERROR, METHOD_NOT_FOUND, RpcError, missing_capability
 from bridge.protocol.interfaces import Caller, Request, Sink
-from bridge.protocol.raw import Fields, as_string
+from bridge.protocol.raw import Fields, as_string, encode
 from bridge.translate.reverse.client import Client
 
 _GATHER_SECONDS = 0.02
 """Questions that a server sends at once arrive a moment apart."""
 _HELD_MESSAGES = 256
+_UNDECLARED = "The client did not declare the capability"
 _NO_MODERN_FORM = frozenset({names.ELICITATION_COMPLETE, names.ACKNOWLEDGED, "notifications/tasks/status"})
 
 
-class Question:
-    __slots__ = ("answer", "guessed", "holder", "method", "params", "shown")
+def undeclared(method: str) -> RpcError:
+    return RpcError(METHOD_NOT_FOUND, f"{_UNDECLARED} for this {method}")
 
-    def __init__(self, method: str, params: Fields, *, guessed: bool = False) -> None:
-        self.method, self.params = method, params
-        self.guessed = guessed
-        """It came on no call's own stream, so the call that carries it may not be the one that waits for it."""
+
+def severity_of(request: Request) -> int | None:
+    return names.SEVERITY.get(as_string(request.meta.get(names.LEVEL_KEY)) or "")
+
+
+class Question:
+    __slots__ = ("_hand_out", "answer", "holder", "method", "params", "shown", "unprompted")
+
+    def __init__(
+        self, method: str, params: Fields, hand_out: Callable[[], None] | None = None, *, unprompted: bool = False
+    ) -> None:
+        self.method, self.params, self._hand_out = method, params, hand_out
+        self.unprompted = unprompted
+        """It came while no call was running."""
         self.answer: asyncio.Future[Fields | RpcError] = asyncio.get_running_loop().create_future()
         self.holder: Call | None = None
         self.shown = False
+
+    @property
+    def guessed(self) -> bool:
+        """It came on no call's own stream, so the call that carries it may not be the one that waits for it."""
+        return self._hand_out is not None
+
+    def let_go(self) -> None:
+        """The call that carried it is over."""
+        if self._hand_out is None:
+            self.refuse("The call has ended")
+        else:
+            self.holder, self.shown = None, False
+            self._hand_out()
 
     def settle(self, outcome: Fields | RpcError) -> None:
         if not self.answer.done():
@@ -50,20 +75,23 @@ class Host(Protocol):
 
     def hand_out(self) -> None: ...
 
+    async def lower_level(self, severity: int, caller: Caller) -> None: ...
+
 
 class Call:
     """The sink of the upstream request. Between the client's requests it is parked, and holds what arrives."""
 
     __slots__ = (
         "_held",
-        "_keys",
         "_meta",
+        "_missing",
         "_news",
+        "_surely_missing",
+        "asked",
         "caller",
         "client",
         "host",
         "may_ask",
-        "missing",
         "questions",
         "request",
         "severity",
@@ -74,12 +102,12 @@ class Call:
         self.request, self.caller = request, caller
         self.may_ask = client.can_answer and request.method in names.MAY_ASK
         self.host: Host | None = None
-        self.missing: dict[str, object] | None = None
-        """What the client lacked for a question of this call."""
+        self._missing: dict[str, object] | None = None
+        self._surely_missing = False
         self.questions: dict[str, Question] = {}
-        self._keys = itertools.count(1)
+        self.asked = 0
         self._news: asyncio.Future[None] | None = None
-        self._held: deque[Fields] | None = None
+        self._held: deque[tuple[str, Fields]] | None = None
         self.resume(request, client, sink)
 
     @property
@@ -89,9 +117,11 @@ class Call:
     def resume(self, request: Request, client: Client, sink: Sink) -> None:
         self.sink: Sink | None = sink
         self._meta, self.client = request.meta, client
-        self.severity = names.SEVERITY.get(as_string(request.meta.get(names.LEVEL_KEY)) or "")
+        self.severity = severity_of(request)
         while self._held:
-            self.notify(names.LOG, self._held.popleft())
+            self.notify(*self._held.popleft())
+        for question in self.questions.values():
+            self._screen(question)
         if self.host:
             self.host.hand_out()
 
@@ -113,9 +143,9 @@ class Call:
             pass
         elif self.sink:
             self.sink.notify(method, params)
-        elif method == names.LOG:
+        else:
             self._held = self._held or deque(maxlen=_HELD_MESSAGES)
-            self._held.append(params)
+            self._held.append((method, params))
 
     async def ask(self, method: str, params: Fields) -> Fields:
         if self.host is None:
@@ -129,8 +159,28 @@ class Call:
 
     def carry(self, question: Question) -> None:
         question.holder = self
-        self.questions[f"{question.method.partition('/')[0]}-{next(self._keys)}"] = question
+        self.asked += 1
+        self.questions[f"{question.method.partition('/')[0]}-{self.asked}"] = question
+        self._screen(question)
         self.wake()
+
+    def _screen(self, question: Question) -> None:
+        """Capabilities hold for one request, and a retry may declare fewer than the session was opened with."""
+        required = required_capability(question.method, question.params, self.client.capabilities)
+        if required and not question.answer.done():
+            self.lacks(required, surely=True)
+            question.settle(undeclared(question.method))
+
+    def lacks(self, required: dict[str, object], *, surely: bool) -> None:
+        """A question was refused for want of this capability. It may have been another call's."""
+        self._missing = (self._missing or {}) | required
+        self._surely_missing |= surely
+
+    def explain(self, failure: Fields) -> RpcError | None:
+        """The error for a call that failed of a refused question. In doubt, the failure must quote the refusal."""
+        if self._missing and (self._surely_missing or _UNDECLARED.encode() in encode(failure)):
+            return missing_capability(self._missing)
+        return None
 
     def open_questions(self) -> dict[str, Question]:
         self.questions = {
@@ -150,6 +200,8 @@ class Call:
             if not waiting:
                 self._news = asyncio.get_running_loop().create_future()
                 await self._news
+            elif any(question.unprompted for question in self.questions.values()):
+                return  # a quick call must not outrun a question that has waited for it
             elif waiting > gathered and self.host:
                 await asyncio.wait([work], timeout=_GATHER_SECONDS)
             else:

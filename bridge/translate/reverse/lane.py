@@ -5,10 +5,10 @@ from collections.abc import Callable
 from contextlib import suppress
 
 from bridge.protocol import names
-from bridge.protocol.errors import PeerError
+from bridge.protocol.errors import PeerError, RpcError
 from bridge.protocol.handshake import Hello
 from bridge.protocol.interfaces import DEAF, Audience, Caller, Request, Session
-from bridge.protocol.raw import Fields, fields
+from bridge.protocol.raw import TRUE, Fields, as_string, fields
 from bridge.protocol.revisions import NEWEST_LEGACY
 from bridge.timers import IdleTimer
 from bridge.translate.context import Context
@@ -20,6 +20,8 @@ from bridge.translate.reverse.questions import Switchboard
 from bridge.translate.reverse.roots import Habit, Roots
 
 _LEVELS = list(names.SEVERITY)
+_SET_LEVEL_SECONDS = 2
+"""A server may ignore the request, or be busy waiting for the answer that comes behind it."""
 
 
 class Lane:
@@ -33,20 +35,26 @@ class Lane:
         on_idle: Callable[["Lane"], None],
         on_modern: Callable[[], None],
     ) -> None:
-        self._context, self._listeners, self._on_modern = context, listeners, on_modern
+        self._context, self._listeners, self._on_idle, self._on_modern = context, listeners, on_idle, on_modern
         self.session = DurableSession(self._open, client.hello, caller, self, context.settings)
         self.switchboard = Switchboard(context, client.capabilities)
         self.subscriptions = Subscriptions(self.session.call, self)
         self.roots = Roots(habit)
-        self.users = 0
-        self.held_alone = self.has_run_calls = False
+        self.users = self.calls_run = 0
+        self.held_alone = False
         self._severity = len(_LEVELS)
         self._setting_level = asyncio.Lock()
         self.idle = IdleTimer(context.settings.idle_timeout, lambda: self.users > 0, lambda: on_idle(self))
 
     async def _open(self, hello: Hello, caller: Caller, audience: Audience) -> Session:
         self.roots.restart()
-        session = await self._context.server.open(hello, caller, audience)
+        try:
+            session = await self._context.server.open(hello, caller, audience)
+        except RpcError:
+            if not self.users and self.session.greeting is None:  # whoever wanted it has left, and will not clear it up
+                self.idle.cancel()
+                self._on_idle(self)
+            raise
         try:
             await self.roots.until_applied(session.call, caller)
         except BaseException:
@@ -54,13 +62,29 @@ class Lane:
             raise
         return session
 
+    def enter(self, call: Call) -> None:
+        if call.request.method in names.MAY_ASK:
+            self.calls_run += 1
+            if self.calls_run == 1:
+                self.roots.first_tool = _tool(call)
+        call.host = self
+        self.switchboard.enter(call)
+
+    def leave(self, call: Call, result: Fields | None, *, cancelled: bool = False) -> None:
+        self.switchboard.leave(call, cancelled=cancelled)
+        call.host = None
+        if self.roots.first_answer and result and result.get("isError") != TRUE and not call.asked:
+            self.roots.ran_unasked(_tool(call))
+
     async def lower_level(self, severity: int, caller: Caller) -> None:
         """The session logs at the lowest level that any call has asked for, and each call filters for itself."""
         if severity < self._severity and (await self.session.ready(caller)).offers("logging"):
             async with self._setting_level:
                 if severity < self._severity:
-                    with suppress(PeerError):
-                        await self.session.call(Request(names.SET_LEVEL, fields(level=_LEVELS[severity])), caller, DEAF)
+                    request = Request(names.SET_LEVEL, fields(level=_LEVELS[severity]))
+                    with suppress(PeerError, TimeoutError):
+                        async with asyncio.timeout(_SET_LEVEL_SECONDS):
+                            await self.session.call(request, caller, DEAF)
                     self._severity = severity
 
     @property
@@ -78,8 +102,18 @@ class Lane:
 
     async def ask_through(self, call: Call | None, method: str, params: Fields) -> Fields:
         self.switchboard.check(call, method, params)
-        if method == names.LIST_ROOTS and (self.roots.key is not None or not self.switchboard.has_carrier):
+        if method != names.LIST_ROOTS:
+            return await self._ask_client(call, method, params)
+        in_a_call = call.request.method in names.MAY_ASK if call else self.switchboard.has_carrier
+        if self.roots.key is not None or not in_a_call:
             return await self.roots.tell(self._context.settings.question_timeout)
+        self.roots.first_answer, first = None, self.calls_run == 1
+        answer = await self._ask_client(call, method, params)
+        if first:
+            self.roots.first_answer = answer
+        return answer
+
+    async def _ask_client(self, call: Call | None, method: str, params: Fields) -> Fields:
         greeting = self.session.greeting
         return await self.switchboard.ask(call, method, params, greeting.revision if greeting else NEWEST_LEGACY)
 
@@ -93,3 +127,8 @@ class Lane:
         self.idle.cancel()
         self.subscriptions.close()
         self.session.close()
+
+
+def _tool(call: Call) -> str | None:
+    params = call.request.params
+    return as_string(params.get("name", params.get("uri")))

@@ -78,7 +78,9 @@ class Subscriptions:
             while subscribed != (uri in self.wanted):
                 subscribed = not subscribed
                 request = Request(names.SUBSCRIBE if subscribed else names.UNSUBSCRIBE, fields(uri=uri))
-                self.refused.discard(uri)
+                if uri in self.refused:  # there is nothing to undo
+                    self.refused.remove(uri)
+                    continue
                 try:
                     async with self._turns:
                         await self._send(request, caller, self._sink)

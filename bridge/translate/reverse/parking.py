@@ -19,7 +19,7 @@ from bridge.protocol.modern import INPUT_REQUIRED
 from bridge.protocol.raw import NULL, Fields, as_object, as_string, canonical, fields, weight
 from bridge.state.quota import Quota
 from bridge.state.sealing import Seal
-from bridge.translate.reverse.call import Call
+from bridge.translate.reverse.call import Call, severity_of
 from bridge.translate.reverse.client import Client
 
 Outcome = Fields | RpcError
@@ -29,11 +29,11 @@ ROUND_FIELDS = ("inputResponses", "requestState")
 
 class _Parked:
     __slots__ = ("binding", "call", "expiry", "retry", "ticket", "waiters", "work")
+    expiry: asyncio.TimerHandle
 
     def __init__(self, call: Call, work: asyncio.Task[Outcome]) -> None:
         self.call, self.work, self.binding = call, work, _binding(call.request, call.caller)
         self.ticket = ""
-        self.expiry: asyncio.TimerHandle | None = None
         self.retry: asyncio.Task[Outcome] | None = None
         self.waiters = 0
 
@@ -90,14 +90,16 @@ class Parking:
         return ticket
 
     async def resume(self, ticket: str, request: Request, client: Client, sink: Sink) -> Fields:
+        waiting = self._parked.get(ticket)
+        if waiting and waiting.call.host and (severity := severity_of(request)) is not None:
+            await waiting.call.host.lower_level(severity, waiting.call.caller)
         if (known := self._outcomes.get(ticket)) is not None:
             return _result(known)
         if (parked := self._parked.get(ticket)) is None:
             raise RpcError(INVALID_PARAMS, "Invalid requestState: it has expired, or its call was cancelled")
         if parked.retry is None:
             _deliver(request, parked.call)
-            if parked.expiry:
-                parked.expiry.cancel()
+            parked.expiry.cancel()
             parked.call.resume(request, client, sink)
             parked.retry = asyncio.create_task(self._next_round(parked))
         retry = parked.retry
@@ -109,7 +111,7 @@ class Parking:
             if not retry.done() and not parked.waiters:
                 retry.cancel()
                 parked.work.cancel()
-                self._end(parked, "The client cancelled the call")
+                self._end(parked)
 
     async def _next_round(self, parked: _Parked) -> Outcome:
         await parked.call.until_news(parked.work)
@@ -118,7 +120,7 @@ class Parking:
             outcome = UpstreamFailure("The call was cancelled") if parked.work.cancelled() else parked.work.result()
             if isinstance(outcome, WrongEra):  # the rounds so far cannot be taken to another server
                 outcome = UpstreamFailure("The server changed in the middle of the call, which did not run")
-            self._end(parked, "The client did not answer")
+            self._end(parked)
         else:
             del self._parked[ticket]
             outcome = self._park(parked)
@@ -136,22 +138,23 @@ class Parking:
             work.add_done_callback(lambda _: deadline.cancel())
         else:
             work.cancel()
-        self._end(parked, "The client did not answer in time")
+        for question in questions:
+            question.refuse("The client did not answer in time")
+        self._end(parked)
 
-    def _end(self, parked: _Parked, why: str) -> None:
+    def _end(self, parked: _Parked) -> None:
         if self._parked.pop(parked.ticket, None):
             self._quota.give_back(parked.call.caller.id)
+            parked.expiry.cancel()
             parked.call.may_ask = False
             parked.call.park()
             for question in parked.call.open_questions().values():
-                question.refuse(why)
+                question.let_go()
 
     def close(self) -> None:
         for parked in list(self._parked.values()):
-            if parked.expiry:
-                parked.expiry.cancel()
             parked.work.cancel()
-            self._end(parked, "The bridge is shutting down")
+            self._end(parked)
         for work in self._orphans:
             work.cancel()
 

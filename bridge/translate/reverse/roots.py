@@ -1,4 +1,4 @@
-"""Servers that ask for the roots once, outside any call, and keep them. A session then belongs to one set of roots."""
+"""Servers that ask for the roots once, and keep them. A session then belongs to one set of roots."""
 
 import asyncio
 from contextlib import suppress
@@ -7,7 +7,7 @@ from bridge.jobs import SharedAttempt
 from bridge.protocol import names
 from bridge.protocol.errors import INTERNAL_ERROR, RpcError
 from bridge.protocol.interfaces import DEAF, Call, Caller, Request
-from bridge.protocol.raw import Fields
+from bridge.protocol.raw import Fields, canonical, load
 
 _ASK_SECONDS = 0.6
 _APPLY_SECONDS = 0.25
@@ -17,6 +17,11 @@ class Habit:
     """What is known of one server."""
 
     keeps_roots: bool | None = None
+    """Once true it stays so: a wrong yes costs a round, where a wrong no mixes two projects."""
+
+
+def key_of(answer: Fields) -> bytes:
+    return canonical([root["uri"] for root in load(answer["roots"])])
 
 
 class Roots:
@@ -29,15 +34,25 @@ class Roots:
         self._known, self._asked = asyncio.Event(), asyncio.Event()
         self.refused = self._applied = False
         self._applying: SharedAttempt[None] = SharedAttempt()
+        self.first_tool: str | None = None
+        """What the session's first call ran."""
+        self.first_answer: Fields | None = None
+        """The roots that the server got within that call, for as long as it has not asked again."""
 
     def restart(self) -> None:
         self._asked.clear()
         self.refused = self._applied = False
+        self.first_answer = None
 
-    def bind(self, key: bytes, answer: Fields) -> None:
-        if self.key is None:
-            self.key, self.answer = key, answer
-            self._known.set()
+    def bind(self, answer: Fields) -> None:
+        self.key, self.answer = key_of(answer), answer
+        self._known.set()
+
+    def ran_unasked(self, tool: str | None) -> None:
+        """A tool that needed the roots the first time, and not now, has kept them."""
+        if self.first_answer is not None and self.key is None and tool == self.first_tool:
+            self._habit.keeps_roots = self._applied = True
+            self.bind(self.first_answer)
 
     async def tell(self, patience: float) -> Fields:
         """Answer the server, as soon as a call brings the client's roots."""

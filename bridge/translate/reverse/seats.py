@@ -1,19 +1,18 @@
 """Who shares which legacy session."""
 
 import asyncio
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterable
 
 from bridge.protocol import names
 from bridge.protocol.errors import RpcError, WrongEra
 from bridge.protocol.interfaces import Caller
-from bridge.protocol.raw import canonical, load
 from bridge.state.quota import Quota
 from bridge.translate.context import Context
 from bridge.translate.reverse.call import Call
 from bridge.translate.reverse.client import Client
 from bridge.translate.reverse.lane import Lane
 from bridge.translate.reverse.listeners import Listeners
-from bridge.translate.reverse.roots import Habit
+from bridge.translate.reverse.roots import Habit, key_of
 
 _SUBSCRIBE_SECONDS = 1
 
@@ -90,27 +89,30 @@ class Seat:
         if not self.lanes and not self._seats.context.server.accepted(caller):
             self.give_back(await self.borrow(caller))  # the server sees the credential before a call is parked for it
         answer = await call.put(names.LIST_ROOTS, {})
-        key = canonical([root.get("uri") if isinstance(root, dict) else root for root in load(answer["roots"])])
-        lane = self._choose(caller, alone, key)
-        lane.roots.bind(key, answer)
+        lane = self._choose(caller, alone, key_of(answer))
+        lane.roots.bind(answer)
         return await self._prepare(lane, caller, alone)
 
     async def borrow(self, caller: Caller, alone: bool = False) -> Lane:
         return await self._prepare(self._choose(caller, alone, None), caller, alone)
 
     def _choose(self, caller: Caller, alone: bool, roots: bytes | None) -> Lane:
-        unbound = None
+        unbound = spoilt = None
         for lane in reversed(self.lanes):
             if lane.held_alone or (alone and (lane.users or lane.subscriptions.under_way)):
                 continue
             if roots is None or lane.roots.key == roots:
                 return lane
             # One that was refused its roots may never ask again, and is kept only for what calls have left in it.
-            if lane.roots.key is None and (lane.has_run_calls or not lane.roots.refused):
+            if lane.roots.key is None and (lane.calls_run or not lane.roots.refused):
                 unbound = lane
+            elif lane.roots.key is None and not lane.users:
+                spoilt = lane
         if unbound:
             return unbound
         seats = self._seats
+        if spoilt:
+            self.retire(spoilt)
         seats.quota.take(caller.id)
         lane = Lane(seats.context, self._client, caller, seats.habit, self.listeners, self._on_idle, self.close)
         self.lanes[lane] = caller.id
@@ -139,16 +141,18 @@ class Seat:
             raise
         return lane
 
-    async def subscribe(self, lanes: list[Lane], caller: Caller) -> None:
+    async def subscribe(self, lanes: list[Lane], caller: Caller, awaited: Iterable[str] = ()) -> None:
         """Bring these sessions' subscriptions in line with the listeners. A server may take long, so wait briefly."""
-        if started := self.follow(lanes, caller):
+        started = self.follow(lanes, caller)
+        started += (task for uri in awaited for lane in lanes if (task := lane.subscriptions.under_way.get(uri)))
+        if started:
             await asyncio.wait(started, timeout=_SUBSCRIBE_SECONDS)
 
     def follow(self, lanes: list[Lane], caller: Caller) -> list[asyncio.Task[None]]:
         uris = self.listeners.watchlist.uris
         started: list[asyncio.Task[None]] = []
         for lane in lanes:
-            if lane.subscriptions.wanted != uris.keys():
+            if lane in self.lanes and lane.subscriptions.wanted != uris.keys():
                 lane.subscriptions.follow(uris, caller)
                 started += lane.subscriptions.under_way.values()
         return started
@@ -172,13 +176,10 @@ class Seat:
             self._seats.quota.give_back(holder)
             lane.close()
         if not self.lanes:
-            self._end_listeners()
+            for listener in self.listeners.all:
+                listener.ended.set()
             if not self.guests:
                 self._seats.forget(self)
-
-    def _end_listeners(self) -> None:
-        for listener in self.listeners.all:
-            listener.ended.set()
 
     def close(self) -> None:
         for lane in list(self.lanes):

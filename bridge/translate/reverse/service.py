@@ -9,6 +9,7 @@ from bridge.protocol.convert.results import convert_result
 from bridge.protocol.errors import (
     INTERNAL_ERROR,
     URL_REQUIRED,
+    Interrupted,
     OverLimit,
     PeerError,
     RpcError,
@@ -29,6 +30,9 @@ from bridge.translate.reverse.lane import Lane
 from bridge.translate.reverse.listeners import Listener
 from bridge.translate.reverse.parking import ROUND_FIELDS, Parking
 from bridge.translate.reverse.seats import Seat, Seats
+
+_UNMEANT = (*ROUND_FIELDS, "task")
+"""`task` means nothing in a modern request, but a legacy server would act on it."""
 
 
 class Reverse:
@@ -67,21 +71,23 @@ class Reverse:
             lane = await seat.lane_for(call)
             try:
                 result = await (self._discover(call, lane) if method == names.DISCOVER else self._relay(call, lane))
-            except BaseException as error:
-                if lane.held_alone and not isinstance(error, PeerError):
+            except (asyncio.CancelledError, Interrupted):
+                if lane.held_alone:
                     seat.retire(lane)  # the tool may still be running, and its questions would reach the next caller
                 raise
             finally:
+                if lane.held_alone:
+                    seat.follow([lane], call.caller)  # listeners that came or went meanwhile have passed it over
                 seat.give_back(lane)
         except PeerError as error:
-            raise (missing_capability(call.missing) if call.missing else modern_form(error)) from None
+            raise call.explain(error.on_the_wire()) or modern_form(error) from None
         except WrongEra:
             seat.close()
             raise
         finally:
             seat.leave()
-        if call.missing and result.get("isError") == TRUE:
-            raise missing_capability(call.missing)
+        if result.get("isError") == TRUE and (cause := call.explain(result)):
+            raise cause
         assert lane.session.greeting
         return dress(method, result, lane.session.greeting.info, self._settings.ttl_ms)
 
@@ -93,20 +99,17 @@ class Reverse:
 
     async def _relay(self, call: Call, lane: Lane) -> Fields:
         request = legacy_request(call.request)
-        if request.method in names.MAY_ASK:
-            lane.has_run_calls = True
-            # `task` means nothing in a modern request, but a legacy server would act on it.
-            if not request.params.keys().isdisjoint(unmeant := (*ROUND_FIELDS, "task")):
-                request.params = {key: value for key, value in request.params.items() if key not in unmeant}
+        if request.method in names.MAY_ASK and not request.params.keys().isdisjoint(_UNMEANT):
+            request.params = {key: value for key, value in request.params.items() if key not in _UNMEANT}
         if call.severity is not None:
             await lane.lower_level(call.severity, call.caller)
-        call.host = lane
-        lane.switchboard.enter(call)
+        lane.enter(call)
         try:
             result = await self._with_consent(request, call, lane)
-        finally:
-            lane.switchboard.leave(call)
-            call.host = None
+        except BaseException as error:
+            lane.leave(call, None, cancelled=not isinstance(error, PeerError))
+            raise
+        lane.leave(call, result)
         if request.method == names.LIST_TOOLS:
             self._context.catalog.learn(request, call.caller, result)
         result.pop("resultType", None)  # from a legacy server it means nothing
@@ -114,13 +117,14 @@ class Reverse:
 
     async def _with_consent(self, request: Request, call: Call, lane: Lane) -> Fields:
         """Error -32042 refuses a call until the user has opened some pages, and asks for the call again after that."""
-        for _ in range(self._settings.max_rounds + 1):
+        for rounds_left in range(self._settings.max_rounds, -1, -1):
             try:
                 return await lane.session.call(request, call.caller, call)
             except PeerError as error:
                 if error.code != URL_REQUIRED or request.method not in names.MAY_ASK:
                     raise
-                await self._ask_consent(error, call)
+                if rounds_left:
+                    await self._ask_consent(error, call)
         raise OverLimit("The server asks for too many rounds of input", self._settings.max_rounds, "max_rounds")
 
     async def _ask_consent(self, refusal: PeerError, call: Call) -> None:
@@ -150,8 +154,10 @@ class Reverse:
             listener := Listener(call.sink or DEAF, Interests(wanted.lists & changing_lists(greeting), uris))
         )
         try:
-            await seat.subscribe(seat.shared_lanes(), caller)
-            seat.listeners.narrow(listener, uris & lane.subscriptions.refused)
+            await seat.subscribe(seat.shared_lanes(), caller, uris)
+            if refused := uris & lane.subscriptions.refused:
+                seat.listeners.narrow(listener, refused)
+                seat.follow(seat.shared_lanes(), caller)  # so that the next listener has the server asked afresh
             listener.acknowledge()
             await listener.ended.wait()
             raise SessionLost("The session with the server has ended")

@@ -1,0 +1,110 @@
+"""Servers that keep the roots get a session for each project."""
+
+import pytest
+
+from bridge.translate.reverse import roots
+from tests.kit.words import NEW, OLD, PATIENCE
+from tests.reverse.support import PROXIED, ROOTS, ended, finish, heard, questions, session_of, start
+
+CHILD = f"{OLD}/stdio"
+
+
+def project(name):
+    return {"roots": [{"uri": f"file:///{name}"}]}
+
+
+@pytest.fixture
+def serve(connect, monkeypatch):
+    async def serve(asks_at_once, **options):
+        monkeypatch.setattr(roots, "_ASK_SECONDS", PATIENCE if asks_at_once else 0.01)
+        monkeypatch.setattr(roots, "_APPLY_SECONDS", 0.01)
+        client, server = await connect(NEW, CHILD, capabilities={"roots": {}}, **options)
+        if asks_at_once:
+            server.on["notifications/initialized"] = lambda note: setattr(note.session, "kept", note.ask(ROOTS))
+        return client, server
+
+    return serve
+
+
+async def answer(call, name):
+    [(key, question)] = (await questions(call)).items()
+    assert question["method"] == ROOTS
+    return await call.retry({key: project(name)})
+
+
+async def session_for(name, client, server):
+    """The bridge asks for the roots before the server gets the call."""
+    retry = await answer(await client.sends("tools/call", name="work"), name)
+    await finish(retry, run := await server.gets("tools/call"))
+    return run.session
+
+
+async def asked_within_the_call(name, client, server):
+    call, run = await start(client, server)
+    asked = run.ask(ROOTS)
+    retry = await answer(call, name)
+    assert (await asked)["result"] == project(name)
+    await finish(retry, run)
+    return run.session
+
+
+@pytest.mark.parametrize("isolation", ["caller", "single", "pool"])
+async def test_two_projects_never_share_a_session(serve, isolation):
+    client, server = await serve(True, isolation=isolation)
+    sessions = [await session_for(name, client, server) for name in "abab"]
+    assert sessions == server.sessions * 2
+    assert [(await session.kept)["result"] for session in server.sessions] == [project("a"), project("b")]
+
+
+async def test_a_restarted_server_is_told_the_same_roots(serve):
+    client, server = await serve(True)
+    await session_for("a", client, server)
+    await server.restart()
+    server.on["tools/list"] = lambda run: run.answer(tools=[])
+    await client.calls("tools/list")
+    assert (await server.sessions[-1].kept)["result"] == project("a")
+    assert await session_for("a", client, server) is server.sessions[-1]
+
+
+async def test_a_stranger_gets_a_fresh_session_with_its_roots(serve):
+    client, server = await serve(True, headers=PROXIED)
+    for name in "aa":
+        session = await session_for(name, client, server)
+        assert (await session.kept)["result"] == project(name)
+        await ended(session)
+
+
+async def test_an_unused_session_that_was_refused_its_roots_is_replaced(serve):
+    client, server = await serve(True, question_timeout=0.05, max_sessions=1)
+    await client.calls("server/discover")
+    await server.gets("notifications/initialized")
+    [spoilt] = server.sessions
+    assert "error" in await spoilt.kept
+    assert (await (await session_for("a", client, server)).kept)["result"] == project("a")
+    await ended(spoilt)
+
+
+async def test_a_server_that_asks_late_keeps_its_session_for_the_first_project(serve):
+    client, server = await serve(False, question_timeout=60)
+    session = await session_of(client, server)
+    asked = session.ask(ROOTS)
+    await heard(session)
+    assert await session_for("a", client, server) is session
+    assert (await asked)["result"] == project("a")
+    assert await session_for("b", client, server) is not session
+
+
+async def test_a_server_that_asks_in_each_call_costs_no_further_round_or_session(serve):
+    client, server = await serve(False)
+    for name in "aba":
+        await asked_within_the_call(name, client, server)
+        await finish(*await start(client, server, "plain"))
+    assert len(server.sessions) == 1
+
+
+async def test_a_tool_that_asks_only_on_its_first_run_shows_that_the_server_keeps_them(serve):
+    client, server = await serve(False)
+    session = await asked_within_the_call("a", client, server)
+    assert await session_of(client, server) is session
+    assert await session_for("b", client, server) is not session
+    assert await session_for("a", client, server) is session
