@@ -1,0 +1,215 @@
+"""Restarts, migrations and broken streams, with no tool run twice."""
+
+import asyncio
+
+import pytest
+
+from tests.kit.words import NEW, NS, OLD, event, form, message, soon, text
+from tests.upstream.support import (
+    NEW_CHILD,
+    OLD_CHILD,
+    SSE,
+    WATCHABLE,
+    both_eras,
+    event_stream,
+    greets,
+    on_http,
+    plain,
+    rpc_error,
+    servers,
+    silence,
+    started,
+    takes_subscriptions,
+    until_the_restart_is_seen,
+    works,
+)
+
+CHANGES = [(kind, revision) for kind in (OLD, NEW, OLD_CHILD, NEW_CHILD) for revision in (OLD, NEW)] + [(SSE, None)]
+
+
+@both_eras
+@pytest.mark.parametrize(("server", "becomes"), CHANGES)
+async def test_an_idle_listener_keeps_its_subscription_across_a_restart(connect, client, server, becomes):
+    client, server = await connect(client, server, WATCHABLE)
+    takes_subscriptions(server)
+    await client.watches("file:///a")
+    if client.revision == OLD:
+        await client.calls("logging/setLevel", level="error")
+    server.inbox.unread.clear()
+    await server.restart(becomes)
+    await client.gets("notifications/resources/updated", uri="file:///a")
+    if becomes == NEW:
+        wanted = {"toolsListChanged": True, "resourceSubscriptions": ["file:///a"]}
+        speaker = await server.gets("subscriptions/listen", notifications=wanted)
+    else:
+        speaker = (await server.gets("resources/subscribe", uri="file:///a")).session
+        await soon(speaker.listening.wait())
+    speaker.notify("notifications/resources/updated", uri="file:///a", title="fresh")
+    await client.gets("notifications/resources/updated", title="fresh")
+    run = await works(client, server)
+    if client.revision == OLD and becomes == NEW:
+        assert run.meta[NS + "logLevel"] == "error"
+    elif client.revision == OLD:
+        await server.gets("logging/setLevel", level="error")
+
+
+@both_eras
+@pytest.mark.parametrize("issues_ids", [True, False])
+async def test_calls_go_on_through_a_migration_and_its_rollback(connect, client, issues_ids):
+    client, server = await connect(client, OLD, handshake=False)
+    server.issues_ids = issues_ids
+    await greets(client)
+    assert ("Mcp-Session-Id" in (await works(client, server)).headers) == issues_ids
+    for revision in (NEW, OLD):
+        await server.restart(revision)
+        await until_the_restart_is_seen(server)
+        assert (await works(client, server)).headers["MCP-Protocol-Version"] == revision
+    assert len(server.got("tools/call")) == 3
+
+
+@both_eras
+async def test_a_migrated_child_that_dies_of_the_handshake_is_found(connect, client):
+    client, server = await connect(client, OLD_CHILD)
+    call, _ = await started(client, server)
+    server.on["initialize"] = lambda hello: hello.session.kill()
+    await server.restart(NEW)
+    await call.error()
+    assert (await works(client, server)).meta[NS + "protocolVersion"] == NEW
+
+
+FORGOTTEN = {
+    "404": plain(404),
+    "bare 400": plain(400, "Bad Request"),
+    "400 with the id": rpc_error(400, -32000, "No valid session ID provided"),
+    "404 with the id": rpc_error(404, -32001, "Not found"),
+    "401 without a challenge": plain(401, "Unauthorized: Session not found"),
+}
+
+
+@both_eras
+@pytest.mark.parametrize("way", FORGOTTEN)
+async def test_calls_to_a_forgotten_session_share_one_new_handshake(connect, client, way):
+    client, server = await connect(client, OLD)
+    old = (await works(client, server)).headers["Mcp-Session-Id"]
+
+    async def forget(request, body):
+        return await FORGOTTEN[way](request, body) if request.headers.get("Mcp-Session-Id") == old else None
+
+    server.intercept = forget
+    server.echoes()
+    await asyncio.gather(*(client.calls("tools/call", name="echo") for _ in range(5)))
+    assert (len(server.sessions), len(server.got("tools/call"))) == (2, 6)
+
+
+@both_eras
+@servers(OLD, NEW)
+@pytest.mark.parametrize("status", [200, 400, 404])
+async def test_a_tool_that_fails_over_a_session_of_its_own_runs_once(connect, client, server, status):
+    client, server = await connect(client, server)
+    runs, server.on["tools/list"] = [], lambda listing: listing.answer(tools=[])
+
+    async def fail(request, body):
+        runs.append(body)
+        return await rpc_error(status, -32000, "The browser session has expired")(request, body)
+
+    on_http(server, "tools/call", fail)
+    assert (await (await client.sends("tools/call", name="click")).error())["code"] == -32000
+    assert (len(runs), len(server.sessions)) == (1, server.revision == OLD)
+
+
+@both_eras
+@servers(OLD, NEW, SSE, OLD_CHILD, NEW_CHILD)
+async def test_calls_that_the_server_dies_in_fail_and_are_not_repeated(connect, client, server):
+    client, server = await connect(client, server)
+    calls = [(await started(client, server))[0] for _ in range(3)]
+    await server.restart()
+    for call in calls:
+        words = (await call.error())["message"]
+        assert "may have run" in words
+        assert "url" in server.target or "exited with code 1" in words
+    await works(client, server)
+    assert len(server.got("tools/call")) == 4
+
+
+@both_eras
+async def test_a_call_whose_post_is_held_ends_with_the_event_stream(connect, client):
+    client, server = await connect(client, SSE)
+    session = (await works(client, server)).session
+
+    async def hold(request, body):
+        session.kill()
+        await silence(request, body)
+
+    on_http(server, "tools/call", hold)
+    assert "closed its event stream" in (await (await client.sends("tools/call", name="work")).error())["message"]
+
+
+@both_eras
+@pytest.mark.parametrize("first_status", [None, 409, 502])
+async def test_a_broken_stream_is_resumed_from_its_last_event(connect, client, first_status):
+    client, server = await connect(client, OLD)
+    call, run = await started(client, server)
+    obstacle = plain(first_status, times=1 if first_status else 0)
+
+    async def resume(request, body):
+        if request.headers.get("Last-Event-ID") != "e1":
+            return None
+        if (refusal := await obstacle(request, body)) is not None:
+            return refusal
+        stream = await event_stream(request)
+        await stream.write(event({"jsonrpc": "2.0", "id": run.id, "result": {"content": [text("late")]}}, "e2"))
+        return stream
+
+    server.intercept = resume
+    run.send(b"id: e1\ndata:\n\ndata: {half")
+    run.send(None)
+    assert (await call.result())["content"] == [text("late")]
+    assert len(server.got("tools/call")) == 1
+
+
+@both_eras
+async def test_a_stream_that_cannot_be_resumed_fails_its_call_and_cancels_it(connect, client):
+    client, server = await connect(client, OLD)
+    call, run = await started(client, server)
+    on_http(server, "GET", plain(400))
+    run.send(b"id: e1\ndata:\n\n")
+    run.send(None)
+    assert "could not be resumed" in (await call.error())["message"]
+    await run.cancelled()
+
+
+@pytest.mark.parametrize("status", [401, 404, 409, 429, 503])
+async def test_a_gateway_that_falters_on_the_listening_stream_costs_no_session(connect, status):
+    client, server = await connect(OLD, OLD, WATCHABLE)
+    takes_subscriptions(server)
+    await client.watches()
+    await soon((session := server.sessions[0]).listening.wait())
+    on_http(server, "GET", plain(status, times=1))
+    session.listening.clear()
+    session.kill()
+    await soon(session.listening.wait())
+    session.notify("notifications/tools/list_changed")
+    await client.gets("notifications/tools/list_changed")
+    assert server.sessions == [session]
+
+
+async def test_a_subscription_that_fails_at_first_is_still_restored(connect):
+    client, server = await connect(OLD, OLD, WATCHABLE)
+    takes_subscriptions(server)
+    await client.watches("file:///a")
+    server.inbox.unread.clear()
+    on_http(server, "resources/subscribe", plain(503, times=2))
+    await server.restart()
+    assert (await server.gets("resources/subscribe", uri="file:///a")).session is server.sessions[1]
+
+
+@servers(OLD, SSE)
+async def test_an_answer_that_the_server_refuses_fails_the_call_without_inviting_a_repeat(connect, server):
+    client, server = await connect(OLD, server, token="expiring")
+    call, run = await started(client, server)
+    run.send(message("elicitation/create", form("Sure?"), id="q"))
+    question = await client.gets("elicitation/create")
+    on_http(server, "POST", plain(401))
+    await question.answer(action="accept")
+    assert "did not take the answer" in (await call.error())["message"]
+    assert call.status == 200
