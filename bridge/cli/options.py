@@ -11,6 +11,10 @@ from bridge.config import ENV_PREFIX
 
 _Settings = TypeVar("_Settings", bound=BaseModel)
 _PLACEHOLDERS: dict[object, str] = {int: "N", float: "SECONDS"}
+_SPELLED = {"header": '"NAME: VALUE"', "env": "NAME=VALUE"}
+"""Their values may hold commas, so a variable gives one to a line."""
+_ALIASES = {"header": ["-H"], "env": ["-e"], "login_wait": ["--auth-timeout"]}
+"""As other bridges call them."""
 
 
 class UsageError(Exception):
@@ -31,11 +35,15 @@ def add_flags(parser: argparse.ArgumentParser, title: str, model: type[BaseModel
     group = parser.add_argument_group(title)
     for name in names:
         field = model.model_fields[name]
+        flags = [flag(name), *_ALIASES.get(name, ())]
+        if field.annotation is bool:
+            group.add_argument(*flags, action="store_true", default=None, help=field.description)
+            continue
         many, choices = get_origin(field.annotation) is tuple, _choices(field.annotation)
         note = " (may be repeated)" if many else "" if field.default is None else f" (default: {field.default})"
-        placeholder = _PLACEHOLDERS.get(field.annotation) or name.rpartition("_")[2].upper()
+        placeholder = _SPELLED.get(name) or _PLACEHOLDERS.get(field.annotation) or name.rpartition("_")[2].upper()
         group.add_argument(
-            flag(name),
+            *flags,
             action="append" if many else "store",
             metavar="|".join(choices) or placeholder,
             help=f"{field.description}{note}".replace("%", "%%"),
@@ -51,7 +59,8 @@ def read(model: type[_Settings], arguments: argparse.Namespace) -> _Settings:
             given[name], sources[name] = value, "the server's URL" if name == "url" else flag(name)
         elif name != "command" and (text := os.environ.get(variable := ENV_PREFIX + name.upper())):
             many = get_origin(field.annotation) is tuple
-            given[name], sources[name] = [part.strip() for part in text.split(",")] if many else text, variable
+            parts = text.strip().splitlines() if name in _SPELLED else text.split(",")
+            given[name], sources[name] = [part.strip() for part in parts] if many else text, variable
     try:
         return model.model_validate(given)
     except ValidationError as error:

@@ -35,6 +35,8 @@ async def listening(listener: ListenerSettings, server: ServerSettings) -> Async
             "a command would be served beyond this machine, with nothing to say who may call it. "
             "If something in front of the bridge sees to that, choose an --isolation"
         )
+    if server.login not in (None, "off") and not is_private(listener):
+        raise UsageError("--login serves only this machine's user, whom a listener beyond loopback cannot recognise")
     async with open_desk(server) as desk:
         front = HttpFront(listener, desk)
         handler = web.Server(

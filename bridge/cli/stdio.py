@@ -8,6 +8,6 @@ from bridge.front.stdio import StdioFront
 
 
 async def stdio(server: ServerSettings, stop: asyncio.Event) -> int:
-    async with open_desk(server) as desk:
+    async with open_desk(server.model_copy(update={"login": server.login or "browser"})) as desk:
         await StdioFront(desk).serve(stop)
     return 0

@@ -1,0 +1,148 @@
+"""The user's login at one server: how it is renewed, made, widened and ended."""
+
+import time
+from contextlib import suppress
+
+from bridge.auth.login.challenge import Challenge
+from bridge.auth.login.clients import choose_client
+from bridge.auth.login.discovery import Site, discover, provoke
+from bridge.auth.login.errors import Declined, LoginFailed
+from bridge.auth.login.prompt import Prompt, show, terms_for
+from bridge.auth.login.records import Failure, Record, Terms, Tokens
+from bridge.auth.login.store import Store
+from bridge.auth.login.tokens import TokenEndpoint
+from bridge.auth.login.web import Web
+from bridge.config import ServerSettings
+from bridge.log import log
+from bridge.protocol.errors import Unreachable
+from bridge.system.network import Network
+
+_QUIET_SECONDS = 120
+"""After a failed login no copy starts another by itself, so a client's retries open no tabs."""
+
+
+class Account:
+    def __init__(self, settings: ServerSettings, network: Network, store: Store) -> None:
+        self._settings, self._store, self._web = settings, store, Web(settings, network)
+        self._unanswered = False
+        """A tab has brought no login. Until one succeeds, this copy only gives out links."""
+
+    async def renew(self, stale: Tokens | None, challenge: Challenge | None) -> Tokens | None:
+        """A successor that needs no person: another copy's, or a refreshed one. None if there is none."""
+        if not self._store.path.exists():
+            return None
+        try:
+            async with self._store.changing():
+                return await self._renew(self._store.read(), stale)
+        except LoginFailed:
+            if challenge and (terms := self._store.read().terms):
+                with suppress(LoginFailed):  # it may be silent because it has been replaced
+                    if (await self._discover(challenge)).metadata.token_endpoint != terms.token_endpoint:
+                        return None
+            raise
+
+    async def _renew(self, record: Record, stale: Tokens | None) -> Tokens | None:
+        if not (tokens := record.tokens_for(self._settings.client_id)) or not record.terms:
+            return None
+        if tokens.replaces(stale):
+            return tokens
+        if not tokens.refresh:
+            return None
+        try:
+            fresh = await self._endpoint(record.terms).grant("refresh_token", refresh_token=tokens.refresh)
+        except Declined as refusal:
+            log.info("the stored login can no longer be renewed", reason=refusal.reason)
+            if refusal.reason == "invalid_grant":
+                self._store.write(tokens=tokens.model_copy(update={"refresh": None}))
+            elif refusal.of_the_client and record.terms.client.dynamic:
+                self._store.write(terms=None, tokens=None)
+            elif refusal.of_the_client:  # a mistyped secret must not cost the login
+                raise
+            return None
+        self._store.write(tokens=fresh)
+        return fresh
+
+    async def log_in(self, stale: Tokens | None, challenge: Challenge, *, insist: bool = False) -> Tokens:
+        """With `insist` the user has asked for it, so earlier failures do not count."""
+        began, site = time.time(), await self._discover(challenge)
+        tab = not self._unanswered
+
+        def join() -> None:
+            self._unanswered = True
+            if pending := self._store.read().pending:
+                show(pending, tab=insist)
+
+        async with self._store.asking(self._settings.login_timeout, join):
+            record = self._store.read()
+            earlier = self._earlier_scopes(record, site)
+            scopes = self._scopes(site, challenge, earlier)
+            tokens = record.tokens_for(self._settings.client_id) if earlier is not None else None
+            enough = not challenge.wants_more or set(challenge.scopes or site.scopes) <= set(earlier or ())
+            if tokens and enough and tokens.replaces(stale):
+                self._unanswered = False
+                return tokens
+            if tokens and enough and challenge.wants_more:
+                raise LoginFailed("The server wants a scope that the login asked for and did not get (HTTP 403)")
+            if self._settings.login == "client-credentials":
+                return await self._as_itself(site, scopes)
+            if record.failure and record.failure.at > began - (0 if insist else _QUIET_SECONDS):
+                raise Declined(record.failure.message, "recent")
+            prompt = Prompt(self._web, self._settings, self._store, site, scopes)
+            try:
+                tokens = await prompt.run(tab=tab, insist=insist)
+            finally:
+                self._unanswered = self._store.read().failure is not None
+            return tokens
+
+    async def log_in_now(self) -> None:
+        await self.log_in(self._store.read().tokens, await provoke(self._web), insist=True)
+
+    async def _as_itself(self, site: Site, scopes: tuple[str, ...]) -> Tokens:
+        client = await choose_client(self._web, self._settings, site, scopes, None, None)
+        terms = terms_for(self._settings, site, scopes, client)
+        tokens = await self._endpoint(terms).grant("client_credentials", scope=" ".join(scopes))
+        await self._store.update(terms=terms, tokens=tokens)
+        return tokens
+
+    def _earlier_scopes(self, record: Record, site: Site) -> tuple[str, ...] | None:
+        """None unless the stored login is with this issuer."""
+        if record.terms and record.terms.issuer == site.metadata.issuer:
+            return record.terms.scopes
+        if record.terms and record.terms.client.id == self._settings.client_id:
+            raise LoginFailed(
+                "The server now names another login server than the one that knows --client-id. "
+                "If that is right, log out first"
+            )
+        return None
+
+    def _scopes(self, site: Site, challenge: Challenge, earlier: tuple[str, ...] | None) -> tuple[str, ...]:
+        configured = " ".join(self._settings.scope).split()
+        if configured and not challenge.wants_more:
+            return tuple(configured)
+        scopes = [*(earlier or ()), *configured, *(challenge.scopes or site.scopes)]
+        # Alone it would displace the server's default scopes.
+        offline = scopes and not configured and self._settings.login != "client-credentials"
+        if offline and "offline_access" in site.metadata.scopes_supported:
+            scopes.append("offline_access")
+        return tuple(dict.fromkeys(scopes))
+
+    async def give_up(self, message: str) -> None:
+        await self._store.update(failure=Failure(message=message, at=time.time()))
+
+    async def log_out(self) -> None:
+        record = Record()
+        with suppress(LoginFailed):  # one that cannot be read can still be removed
+            record = self._store.read()
+        await self._store.remove()
+        if (terms := record.terms) and terms.revocation_endpoint and (tokens := record.tokens):
+            try:
+                await self._endpoint(terms).post(terms.revocation_endpoint, token=tokens.refresh or tokens.access)
+            except Unreachable as failure:
+                log.warning("the token could not be revoked", reason=failure.message)
+
+    async def _discover(self, challenge: Challenge) -> Site:
+        terms = self._store.read().terms
+        return await discover(self._web, self._settings, challenge, terms.issuer if terms else None)
+
+    def _endpoint(self, terms: Terms) -> TokenEndpoint:
+        return TokenEndpoint(self._web, self._settings, terms)

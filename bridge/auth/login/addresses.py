@@ -1,0 +1,37 @@
+"""Which of the addresses that a server names may be fetched or opened."""
+
+from yarl import URL
+
+from bridge.auth.login.errors import LoginFailed
+from bridge.system.network import address_of, is_local
+
+
+def checked(text: str, server: URL, *, allow_http: bool) -> URL:
+    """Names are not looked up: a name that leads somewhere unexpected fails there on its certificate."""
+    try:
+        url = URL(text)
+        valid = url.scheme in ("http", "https") and url.host and text.isprintable() and not (url.user or url.password)
+    except ValueError:
+        valid = False
+    if not valid:
+        raise LoginFailed("The server names a login address that is not a plain http:// or https:// one")
+    if url.origin() == server.origin() or (is_local(url) and is_local(server)):
+        return url
+    address, own = address_of(url), address_of(server)
+    if is_local(url) or (address and address.is_link_local):
+        raise LoginFailed(f"The server names {url.origin()} for its login, which is local to this machine")
+    inward = address and not address.is_global and (own is None or own.is_global)
+    if not allow_http and (url.scheme == "http" or inward):
+        why = "on a private network" if inward else "not on HTTPS"
+        raise LoginFailed(f"The server names {url.origin()} for its login, which is {why}. --allow-http accepts that")
+    return url
+
+
+def covers(resource: str, server: URL) -> bool:
+    """Whether the server is this resource, or lies below it."""
+    try:
+        url = URL(resource)
+        same = (url.scheme, url.host, url.port) == (server.scheme, server.host, server.port)
+    except ValueError:
+        return False
+    return same and f"{server.path}/".startswith(f"{url.path.rstrip('/')}/")

@@ -1,0 +1,167 @@
+"""Puts the bridge's own token on requests, and gets a better one when the server refuses it."""
+
+import asyncio
+import math
+import re
+import time
+from collections.abc import Awaitable, Callable
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+from weakref import WeakSet
+
+from aiohttp import ClientResponse, hdrs
+from yarl import URL
+
+from bridge import NAME
+from bridge.auth.login.challenge import Challenge, read_challenge
+from bridge.auth.login.errors import Declined, LoginFailed
+from bridge.auth.login.patience import Patience
+from bridge.auth.login.places import login_file
+from bridge.config import ServerSettings
+from bridge.jobs import SharedAttempt
+from bridge.log import log
+from bridge.protocol.errors import AUTH_STATUSES
+from bridge.protocol.interfaces import LOCAL_USER, Caller
+from bridge.system.network import Network
+
+if TYPE_CHECKING:
+    from bridge.auth.login.account import Account
+    from bridge.auth.login.records import Tokens
+    from bridge.auth.login.store import Store
+
+_MOST_TRIES = 5
+_CLOSING_SECONDS = 5
+
+
+class Bearer:
+    def __init__(self, settings: ServerSettings, network: Network, patience: Patience) -> None:
+        self._settings, self._network, self._patience = settings, network, patience
+        self._path = login_file(settings)
+        self._tokens: Tokens | None = None
+        self._due = 0.0 if self._path.exists() else math.inf
+        self._renewal: SharedAttempt[Tokens | None] = SharedAttempt()
+        self._login: SharedAttempt[Tokens] = SharedAttempt()
+        self._writers: WeakSet[asyncio.Task[Any]] = WeakSet()
+
+    @staticmethod
+    def serves(caller: Caller) -> bool:
+        """The login is the user's own, so nobody borrows it just by reaching the listener."""
+        return caller.id == LOCAL_USER.id
+
+    async def send(
+        self, attempt: Callable[[], Awaitable[ClientResponse]], headers: dict[str, str], *, may_ask: bool
+    ) -> ClientResponse:
+        """`attempt` sends `headers`. A refused request has not run, and is repeated once after each kind of remedy."""
+        if (began := time.time()) >= self._due:
+            await self._prepare()
+        asked: set[bool] = set()
+        for _ in range(_MOST_TRIES):
+            if tokens := self._tokens:
+                headers[hdrs.AUTHORIZATION] = f"Bearer {tokens.access}"
+            response = await attempt()
+            if response.status not in AUTH_STATUSES:
+                break
+            if not (challenge := read_challenge(response.status, response.headers.getall(hdrs.WWW_AUTHENTICATE, ()))):
+                break
+            response.release()
+            is_new = tokens is not None and tokens.issued_at >= began
+            if not (challenge.wants_more or is_new) and await self._renew(tokens, challenge):
+                continue
+            if not may_ask:
+                break
+            if challenge.wants_more in asked:
+                raise await self._still_refused(response.status)
+            asked.add(challenge.wants_more)
+            await self._log_in(tokens, challenge)
+        return response
+
+    async def _prepare(self) -> None:
+        """If this fails the old token goes out, and the server says whether that matters."""
+        if self._tokens is None:
+            self._adopt(self._store.read().tokens_for(self._settings.client_id))
+        if time.time() >= self._due:
+            try:
+                await self._renew(self._tokens, None)
+            except LoginFailed as failure:
+                log.warning("the token could not be renewed ahead of time", reason=failure.message)
+            if time.time() >= self._due:
+                self._due = math.inf
+
+    async def _renew(self, stale: "Tokens | None", challenge: Challenge | None) -> bool:
+        async def renew() -> "Tokens | None":
+            self._enlist()
+            if fresh := await self._account.renew(stale, challenge):
+                self._adopt(fresh)
+            return fresh
+
+        if self._tokens is not stale:
+            return True
+        with self._patience.paused():
+            return await self._renewal.join(renew) is not None
+
+    async def _log_in(self, stale: "Tokens | None", challenge: Challenge) -> None:
+        led = False
+
+        async def log_in() -> "Tokens":
+            nonlocal led
+            led = True
+            self._enlist()
+            self._adopt(fresh := await self._account.log_in(stale, challenge))
+            return fresh
+
+        if self._settings.login == "stored":
+            raise LoginFailed(f"The server wants a login that the bridge does not have. {self._advice}")
+        try:
+            with self._patience.paused():
+                async with asyncio.timeout(self._settings.login_wait):
+                    await self._login.join(log_in)
+                    while challenge.wants_more and not led:  # that one may have been for other scopes
+                        await self._login.join(log_in)
+        except TimeoutError:
+            raise LoginFailed(self._waiting()) from None
+        except Declined as refusal:
+            raise LoginFailed(f"{refusal.message}. {self._advice}") from None
+
+    def _enlist(self) -> None:
+        """This task writes to the store, so `close` waits for it."""
+        if task := asyncio.current_task():
+            self._writers.add(task)
+
+    def _waiting(self) -> str:
+        if not (pending := self._store.read().pending):
+            return f"The login server is slow to answer, and the login goes on. Try again. {self._advice}"
+        code = f" and enter the code {pending.user_code}" if pending.user_code else ""
+        return f"The server needs you to log in. Open {pending.link} in a browser{code}, then try again. {self._advice}"
+
+    async def _still_refused(self, status: int) -> LoginFailed:
+        message = f"The server refuses even the token of a new login (HTTP {status}). Check the account and --scope"
+        await self._account.give_up(message)
+        return LoginFailed(message)
+
+    def _adopt(self, tokens: "Tokens | None") -> None:
+        self._tokens, self._due = tokens, tokens.due_at if tokens else math.inf
+
+    @property
+    def _advice(self) -> str:
+        url = URL(self._settings.url or "")
+        harmless = not url.query_string and re.fullmatch(r"(/(v\d|api|mcp|sse))*/?", url.path)
+        return f"To log in from a terminal, run: {NAME} login {f'{url.origin()}{url.path}' if harmless else 'URL'}"
+
+    @cached_property
+    def _store(self) -> "Store":
+        from bridge.auth.login.store import Store
+
+        return Store(self._path)
+
+    @cached_property
+    def _account(self) -> "Account":
+        from bridge.auth.login.account import Account
+
+        return Account(self._settings, self._network, self._store)
+
+    async def close(self) -> None:
+        """A refresh under way is seen through, since its token may already be spent."""
+        self._login.cancel()
+        if writers := list(self._writers):
+            await asyncio.wait(writers, timeout=_CLOSING_SECONDS)
+        self._renewal.cancel()

@@ -1,0 +1,61 @@
+"""The device code flow: the person logs in on another machine, and the bridge asks until that is done."""
+
+import asyncio
+import time
+
+from pydantic import Field
+
+from bridge.auth.login.clients import DEVICE_GRANT
+from bridge.auth.login.discovery import IssuerMetadata
+from bridge.auth.login.errors import Declined, LoginFailed
+from bridge.auth.login.records import Model, Pending, Terms, Tokens
+from bridge.auth.login.tokens import TokenEndpoint
+from bridge.auth.login.web import Web
+from bridge.log import log
+
+_SLOWER_SECONDS = 5
+_FASTEST_SECONDS = 0.1
+
+
+class _Offer(Model):
+    device_code: str
+    user_code: str = Field(pattern=r"^[^\p{C}]{1,64}$")
+    verification_uri: str
+    verification_uri_complete: str | None = None
+    expires_in: float = Field(gt=0)
+    interval: float = Field(5, allow_inf_nan=False)
+
+
+def check_support(metadata: IssuerMetadata) -> None:
+    if not metadata.device_authorization_endpoint:
+        raise LoginFailed("The login server offers no device codes. Try --login browser or client-credentials")
+
+
+async def begin(web: Web, endpoint: TokenEndpoint, metadata: IssuerMetadata, terms: Terms, seconds: float) -> Pending:
+    address = metadata.device_authorization_endpoint or ""
+    reply = await endpoint.post(address, scope=" ".join(terms.scopes), resource=terms.resource)
+    offer = reply.read(_Offer, "device code")
+    return Pending(
+        terms=terms,
+        link=str(web.check(offer.verification_uri_complete or offer.verification_uri)),
+        expires_at=time.time() + min(seconds, offer.expires_in),
+        user_code=offer.user_code,
+        device_code=offer.device_code,
+        interval=max(offer.interval, _FASTEST_SECONDS),
+    )
+
+
+async def poll(endpoint: TokenEndpoint, pending: Pending) -> Tokens:
+    interval = pending.interval
+    while True:
+        await asyncio.sleep(interval)
+        try:
+            return await endpoint.grant(DEVICE_GRANT, device_code=pending.device_code)
+        except Declined as refusal:
+            if refusal.reason == "slow_down":
+                interval += _SLOWER_SECONDS
+            elif refusal.reason != "authorization_pending":
+                raise
+        except LoginFailed as outage:
+            log.warning("the login server did not answer; asking again", reason=outage.message)
+            interval *= 2

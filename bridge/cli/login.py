@@ -1,0 +1,53 @@
+"""The `login` and `logout` commands."""
+
+import asyncio
+import sys
+
+from yarl import URL
+
+from bridge import NAME
+from bridge.auth.login.account import Account
+from bridge.auth.login.errors import LoginFailed
+from bridge.auth.login.places import all_login_files, login_file
+from bridge.auth.login.store import Store
+from bridge.cli.options import UsageError
+from bridge.config import ServerSettings
+from bridge.protocol.errors import Unreachable
+from bridge.system.network import Network
+
+
+async def log_in(server: ServerSettings, stop: asyncio.Event) -> int:
+    if server.login in ("stored", "off"):
+        raise UsageError("this command takes --login browser, device or client-credentials")
+    account = Account(server, Network(server.ca_file), Store(login_file(server)))
+    working, stopping = asyncio.create_task(account.log_in_now()), asyncio.create_task(stop.wait())
+    stopping.add_done_callback(lambda _: working.cancel())
+    try:
+        await working
+    except Unreachable as failure:
+        return _failed(failure.message)
+    except asyncio.CancelledError:
+        return _failed("The login was interrupted")
+    finally:
+        stopping.cancel()
+    print(f"Logged in to {_name(server)}")
+    return 0
+
+
+async def log_out(server: ServerSettings, stop: asyncio.Event) -> int:
+    try:
+        for path in (paths := all_login_files(server)):
+            await Account(server, Network(server.ca_file), Store(path)).log_out()
+    except LoginFailed as failure:
+        return _failed(failure.message)
+    print(f"Logged out of {_name(server)}" if paths else f"No login is stored for that address at {_name(server)}")
+    return 0
+
+
+def _name(server: ServerSettings) -> URL:
+    return URL(server.url or "").origin()
+
+
+def _failed(message: str) -> int:
+    print(f"{NAME}: {message}", file=sys.stderr)
+    return 1

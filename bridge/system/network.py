@@ -1,0 +1,117 @@
+"""The way to an HTTP address: through which proxy, trusting whom, and what to say when it fails."""
+
+import ipaddress
+import os
+import socket
+import ssl
+import sys
+import urllib.request
+from contextlib import suppress
+from functools import cached_property
+from typing import NamedTuple
+
+import aiohttp
+from yarl import URL
+
+from bridge.protocol.errors import Unreachable
+
+TRANSPORT_ERRORS = (aiohttp.ClientError, aiohttp.http.HttpProcessingError, OSError)
+CONNECT_ERRORS = (aiohttp.ClientConnectorError, aiohttp.ConnectionTimeoutError, aiohttp.ClientHttpProxyError)
+"""After these, nothing of the request has left."""
+
+
+class Way(NamedTuple):
+    proxy: URL | None
+    tls: ssl.SSLContext | bool
+
+
+class Network:
+    def __init__(self, ca_file: str | None) -> None:
+        self._ca_file = ca_file
+
+    def way_to(self, url: URL) -> Way:
+        """Ask once for each address. aiohttp's `trust_env` would ask for each request, in a thread."""
+        return Way(proxy_for(url), self._tls if url.scheme == "https" else True)
+
+    @cached_property
+    def _tls(self) -> ssl.SSLContext | bool:
+        paths, extra = ssl.get_default_verify_paths(), self._ca_file
+        if sys.platform in ("darwin", "win32") or not (paths.cafile or paths.capath):
+            # Only here does OpenSSL miss the system's store, and truststore reloads it for each connection.
+            import truststore
+
+            context: ssl.SSLContext = truststore.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+            extra = extra or os.environ.get("SSL_CERT_FILE")
+        elif extra:
+            context = ssl.create_default_context()
+        else:
+            return True
+        try:
+            if extra:
+                context.load_verify_locations(os.path.expanduser(extra))
+        except OSError as error:
+            why = "it holds no PEM certificate" if isinstance(error, ssl.SSLError) else error.strerror
+            raise Unreachable(f"The CA file {extra!r} cannot be used: {why} (--ca-file)") from None
+        return context
+
+
+def address_of(url: URL) -> ipaddress.IPv4Address | ipaddress.IPv6Address | None:
+    """The IP address that the host spells, in any form that a resolver takes. None for a name that needs looking up."""
+    host = (url.host or "").rstrip(".")
+    if host == "localhost" or host.endswith(".localhost"):
+        return ipaddress.IPv4Address("127.0.0.1")
+    with suppress(OSError, ValueError):
+        return ipaddress.IPv4Address(socket.inet_aton(host))
+    with suppress(ValueError):
+        return (address := ipaddress.IPv6Address(host)).ipv4_mapped or address
+    return None
+
+
+def is_local(url: URL) -> bool:
+    return (address := address_of(url)) is not None and (address.is_loopback or address.is_unspecified)
+
+
+def proxy_for(url: URL) -> URL | None:
+    if is_local(url):
+        return None
+    proxies = urllib.request.getproxies()
+    named = proxies.get(url.scheme) or proxies.get("all")
+    if not named or urllib.request.proxy_bypass(f"{url.raw_host}:{url.port}") or _in_range(url, proxies.get("no", "")):
+        return None
+    with suppress(ValueError):
+        if (proxy := URL(named if "://" in named else f"http://{named}")).scheme in ("http", "https") and proxy.host:
+            return proxy
+    variable = f"{url.scheme.upper()}_PROXY"
+    raise Unreachable(f"The proxy for {url.host} is no HTTP proxy. Set {variable} to one, or add the host to NO_PROXY")
+
+
+def _in_range(url: URL, excluded: str) -> bool:
+    """urllib matches only names, and people also list ranges such as 10.0.0.0/8."""
+    if address := address_of(url):
+        for entry in excluded.split(","):
+            with suppress(ValueError):
+                if address in ipaddress.ip_network(entry.strip(), strict=False):
+                    return True
+    return False
+
+
+def cause_of(error: BaseException) -> str:
+    """Never the error's own text, which can quote the address."""
+    inner = getattr(error, "certificate_error", None) or getattr(error, "os_error", error)
+    if isinstance(inner, ssl.SSLCertVerificationError):
+        return f"its certificate is not trusted ({inner.verify_message}). --ca-file or SSL_CERT_FILE can name your CA"
+    if isinstance(error, aiohttp.ClientHttpProxyError):
+        return f"the proxy answered HTTP {error.status}"
+    if isinstance(error, aiohttp.ClientProxyConnectionError):
+        return f"the proxy at {error.host}:{error.port} cannot be reached"
+    if isinstance(inner, ssl.SSLError):
+        return f"TLS failed ({inner.reason})"
+    if isinstance(error, aiohttp.ClientConnectorDNSError):
+        return f"the name {error.host} does not resolve"
+    if isinstance(inner, TimeoutError):
+        return "no answer in time (--connect-timeout)"
+    if isinstance(inner, OSError) and inner.errno:
+        return os.strerror(inner.errno)
+    if isinstance(inner, aiohttp.ClientResponseError):
+        return "its answer is not HTTP"
+    return "it closed early"
