@@ -1,6 +1,6 @@
 """What a modern server demands of a request, and what it owes in a result."""
 
-from collections.abc import Mapping
+from typing import TYPE_CHECKING
 
 from msgspec import Raw
 
@@ -9,6 +9,9 @@ from bridge.protocol.errors import HEADER_MISMATCH, INVALID_PARAMS, METHOD_NOT_F
 from bridge.protocol.interfaces import Request
 from bridge.protocol.raw import Fields, as_object, as_string, raw
 from bridge.protocol.revisions import LEGACY, MODERN
+
+if TYPE_CHECKING:
+    from multidict import MultiMapping
 
 COMPLETE = raw("complete")
 INPUT_REQUIRED = raw("input_required")
@@ -23,7 +26,7 @@ def claims_modern(request: Request) -> bool:
     return version is not None and (version == _VERSION or as_string(version) not in LEGACY)
 
 
-def validate(request: Request, http: Mapping[str, str] | None = None) -> None:
+def validate(request: Request, http: "MultiMapping[str] | None" = None) -> None:
     meta = request.meta
     if names.VERSION_KEY not in meta or names.CAPABILITIES_KEY not in meta:
         absent = " and ".join(key for key in (names.VERSION_KEY, names.CAPABILITIES_KEY) if key not in meta)
@@ -48,14 +51,28 @@ def _invalid(why: str) -> RpcError:
     return RpcError(INVALID_PARAMS, why, status=400)
 
 
-def _compare_headers(request: Request, version: str, http: Mapping[str, str]) -> None:
-    if http.get(headers.VERSION, "").strip() != version:
+def _compare_headers(request: Request, version: str, http: "MultiMapping[str]") -> None:
+    """A gateway decides on the headers, so neither they nor the body may be open to a second reading."""
+    if _only(http, headers.VERSION) != version:
         raise mismatch(headers.VERSION)
-    if http.get(headers.METHOD, "").strip() != request.method:
+    if _only(http, headers.METHOD) != request.method:
         raise mismatch(headers.METHOD)
-    field = headers.NAME_FIELD.get(request.method)
-    if field and headers.decode_value(http.get(headers.NAME)) != as_string(request.params.get(field)):
-        raise mismatch(headers.NAME)
+    if field := headers.NAME_FIELD.get(request.method):
+        name, folded = as_string(request.params.get(field)), field.casefold()
+        if headers.decode_value(_only(http, headers.NAME)) != name:
+            raise mismatch(headers.NAME)
+        if name is None:
+            raise _invalid(f"params.{field} must be a string")
+        for key in request.params:
+            if key != field and key.casefold() == folded:  # some JSON decoders ignore case
+                raise _invalid(f"params has {field} twice, in different case")
+
+
+def _only(http: "MultiMapping[str]", header: str) -> str | None:
+    values = http.getall(header, ())
+    if len(values) > 1:
+        raise mismatch(header)
+    return values[0].strip(" \t") if values else None
 
 
 def mismatch(header: str) -> RpcError:
