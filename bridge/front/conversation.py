@@ -49,7 +49,7 @@ class Conversation:
 
     @property
     def busy(self) -> bool:
-        return bool(self._calls) or self.listening
+        return bool(self._calls) or self.listening or (self.session is not None and self.session.has_tasks)
 
     def receive(self, parsed: Parsed | list[Parsed], caller: Caller, outlet: Outlet) -> None:
         """Ends with one `outlet.finish`, now or later."""

@@ -50,7 +50,8 @@ class StdioFront:
             if isinstance(line, TooLong):
                 self._conversation.receive(self._desk.too_long(*line), LOCAL_USER, self)
             elif line and not line.isspace():
-                self._conversation.receive(from_client(line, self._desk.limits.max_depth), LOCAL_USER, self)
+                limits = self._desk.limits
+                self._conversation.receive(from_client(line, limits.max_depth, limits.max_batch), LOCAL_USER, self)
 
     def notify(self, message: bytes) -> None:
         self._notified = min(self._notified, self._console.backlog)

@@ -91,7 +91,7 @@ class Visit:
             parts.append(chunk := await content.readany())
             if (size := size + len(chunk)) > limit:
                 return desk.too_long(parts[0][:EDGE])
-        return from_client(b"".join(parts), desk.limits.max_depth)
+        return from_client(b"".join(parts), desk.limits.max_depth, desk.limits.max_batch)
 
     def empty(self, status: int) -> web.Response:
         return web.Response(status=status, headers=CIMultiDict(self.headers))
