@@ -49,7 +49,7 @@ class Lane:
     async def _open(self, hello: Hello, caller: Caller, audience: Audience) -> Session:
         self.roots.restart()
         try:
-            session = await self._context.server.open(hello, caller, audience)
+            session = await self._context.open(hello, caller, audience)
         except RpcError:
             if not self.users and self.session.greeting is None:  # whoever wanted it has left, and will not clear it up
                 self.idle.cancel()
