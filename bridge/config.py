@@ -150,6 +150,7 @@ class LoginSettings(_Model):
 class ServerSettings(Limits, LoginSettings):
     """One server, and how the bridge treats it."""
 
+    name: str = Field("", description="Its key in the config file. A server from the command line has none")
     url: str | None = Field(None, repr=False, description="The server's address")
     command: tuple[str, ...] = Field((), repr=False, description="The command that starts the server")
     header: tuple[Header, ...] = Field((), description='Send "Name: value" to the server; ${VAR} is filled in')

@@ -49,7 +49,7 @@ TABLES: dict[str, Callable[[], str]] = {
     "listener": lambda: _settings(config.ListenerSettings),
     "log": lambda: _settings(config.LogSettings),
     "server": lambda: _settings(
-        config.ServerSettings, lambda name: name not in {"url", "command", *config.Limits.model_fields}
+        config.ServerSettings, lambda name: name not in {"name", "url", "command", *config.Limits.model_fields}
     ),
 }
 

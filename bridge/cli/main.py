@@ -49,7 +49,7 @@ def _parser() -> argparse.ArgumentParser:
         command.add_argument("url", nargs="?", metavar="URL", help="The server's address, on any HTTP transport")
         if name == "serve":
             add_flags(command, "listener", ListenerSettings, ListenerSettings.model_fields)
-        skipped = {"url", "command", *Limits.model_fields, *LoginSettings.model_fields}
+        skipped = {"name", "url", "command", *Limits.model_fields, *LoginSettings.model_fields}
         own = [each for each in ServerSettings.model_fields if each not in skipped]
         add_flags(command, "server", ServerSettings, own if name in _BRIDGING else ["header", "ca_file"])
         add_flags(command, "login", LoginSettings, LoginSettings.model_fields)
@@ -82,7 +82,7 @@ def main(words: Sequence[str] | None = None) -> int:
         if arguments.mode == "serve":
             from bridge.cli.serve import serve
 
-            return runtime.run(partial(serve, read(ListenerSettings, arguments), server))
+            return runtime.run(partial(serve, read(ListenerSettings, arguments), [server]))
         if arguments.mode == "stdio":
             from bridge.cli.stdio import stdio
 

@@ -57,7 +57,7 @@ def read(model: type[_Settings], arguments: argparse.Namespace) -> _Settings:
     for name, field in model.model_fields.items():
         if (value := getattr(arguments, name, None)) is not None:
             given[name], sources[name] = value, "the server's URL" if name == "url" else flag(name)
-        elif name != "command" and (text := os.environ.get(variable := ENV_PREFIX + name.upper())):
+        elif name not in ("name", "command") and (text := os.environ.get(variable := ENV_PREFIX + name.upper())):
             many = get_origin(field.annotation) is tuple
             parts = text.strip().splitlines() if name in _SPELLED else text.split(",")
             given[name], sources[name] = [part.strip() for part in parts] if many else text, variable

@@ -3,16 +3,17 @@
 import asyncio
 import errno
 import os
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager
 
 from aiohttp import web
 from yarl import URL
 
 from bridge.cli.options import UsageError
-from bridge.cli.wiring import open_desk
+from bridge.cli.wiring import open_desks
 from bridge.config import MIB, ListenerSettings, ServerSettings
 from bridge.front.http import HttpFront, is_private
+from bridge.front.mount import path_of
 from bridge.log import log
 
 _HEADER_BYTES = 64 * 1024
@@ -20,25 +21,35 @@ _HEADER_BYTES = 64 * 1024
 _FLUSH_SECONDS = 0.5
 
 
-async def serve(listener: ListenerSettings, server: ServerSettings, stop: asyncio.Event) -> int:
-    async with listening(listener, server) as address:
-        log.info("listening", mcp=str(address / "mcp"), sse=str(address / "sse"))
+async def serve(listener: ListenerSettings, servers: Sequence[ServerSettings], stop: asyncio.Event) -> int:
+    async with listening(listener, *servers) as address:
+        for server in servers:
+            base = f"{address}{path_of(server.name)}"
+            log.info("listening", mcp=f"{base}/mcp", sse=f"{base}/sse")
         await stop.wait()
         log.info("shutting down")
     return 0
 
 
-@asynccontextmanager
-async def listening(listener: ListenerSettings, server: ServerSettings) -> AsyncIterator[URL]:
+def check_exposure(listener: ListenerSettings, server: ServerSettings) -> None:
+    which = f"server {server.name!r}: " if server.name else ""
     if server.command and server.isolation is None and not is_private(listener):
         raise UsageError(
-            "a command would be served beyond this machine, with nothing to say who may call it. "
+            f"{which}a command would be served beyond this machine, with nothing to say who may call it. "
             "If something in front of the bridge sees to that, choose an --isolation"
         )
     if server.login not in (None, "off") and not is_private(listener):
-        raise UsageError("--login serves only this machine's user, whom a listener beyond loopback cannot recognise")
-    async with open_desk(server) as desk:
-        front = HttpFront(listener, desk)
+        raise UsageError(
+            f"{which}--login serves only this machine's user, whom a listener beyond loopback cannot recognise"
+        )
+
+
+@asynccontextmanager
+async def listening(listener: ListenerSettings, *servers: ServerSettings) -> AsyncIterator[URL]:
+    for server in servers:
+        check_exposure(listener, server)
+    async with open_desks(*servers) as desks:
+        front = HttpFront(listener, desks)
         handler = web.Server(
             front.handle, handler_cancellation=True, access_log=None, max_field_size=_HEADER_BYTES, read_bufsize=MIB
         )

@@ -1,5 +1,6 @@
 """The parts behind a listener, put together and taken apart."""
 
+import asyncio
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
@@ -10,11 +11,11 @@ from bridge.system.process import Processes
 
 
 @asynccontextmanager
-async def open_desk(settings: ServerSettings) -> AsyncIterator[Desk]:
+async def open_desks(*servers: ServerSettings) -> AsyncIterator[list[Desk]]:
     processes = Processes()
-    route = Route(settings, processes)
+    routes = [Route(server, processes) for server in servers]
     try:
-        yield Desk(route)
+        yield [Desk(route) for route in routes]
     finally:
-        await route.close()
+        await asyncio.gather(*(route.close() for route in routes))
         await processes.close()

@@ -11,7 +11,7 @@ from bridge.state.quota import Quota
 
 class Desk:
     def __init__(self, route: Route) -> None:
-        self.route, self.limits = route, route.settings
+        self.route, self.limits, self.name = route, route.settings, route.settings.name
         self.exchanges = Exchanges(self.limits)
         self.sessions = Quota("client sessions", self.limits, "max_sessions")
         self.closing = False

@@ -1,0 +1,37 @@
+"""One server's place on the HTTP listener."""
+
+from collections.abc import Awaitable, Callable
+from urllib.parse import quote
+
+from aiohttp import web
+
+from bridge.front.desk import Desk
+from bridge.front.sse import Sse
+from bridge.front.stream import Stream
+from bridge.front.streamable import Streamable
+from bridge.front.visit import Visit
+from bridge.timers import Ticker
+
+Handler = Callable[[Visit], Awaitable[web.StreamResponse]]
+
+
+def path_of(name: str) -> str:
+    """What comes before /mcp and /sse, escaped for a URL. A server from the command line has no name."""
+    return f"/servers/{quote(name, safe='')}" if name else ""
+
+
+class Mount:
+    def __init__(self, desk: Desk, public_base: str) -> None:
+        self.desk, self.path = desk, path_of(desk.name)
+        self.keepalive: Ticker[Stream] = Ticker(desk.limits.keepalive / 2)
+        self._streamable, self._sse = Streamable(desk), Sse(desk, f"{public_base}{self.path}/messages")
+        self.handlers: dict[str, Handler] = {
+            "/mcp": self._streamable.handle,
+            "/sse": self._sse.stream,
+            "/messages": self._sse.post,
+        }
+
+    async def drain(self) -> None:
+        await self.desk.drain()
+        self._streamable.close()
+        self._sse.close()
