@@ -7,17 +7,22 @@ import ssl
 import sys
 import urllib.request
 from contextlib import suppress
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import NamedTuple
 
 import aiohttp
+from multidict import CIMultiDict
 from yarl import URL
 
+from bridge import NAME, __version__
+from bridge.config import ServerSettings
 from bridge.protocol.errors import Unreachable
 
+USER_AGENT = f"{NAME}/{__version__}"
 TRANSPORT_ERRORS = (aiohttp.ClientError, aiohttp.http.HttpProcessingError, OSError)
 CONNECT_ERRORS = (aiohttp.ClientConnectorError, aiohttp.ConnectionTimeoutError, aiohttp.ClientHttpProxyError)
 """After these, nothing of the request has left."""
+_MOST_WAYS = 64
 
 
 class Way(NamedTuple):
@@ -28,9 +33,10 @@ class Way(NamedTuple):
 class Network:
     def __init__(self, ca_file: str | None) -> None:
         self._ca_file = ca_file
+        self.way_to = lru_cache(_MOST_WAYS)(self._way_to)
+        """Decided once for each address. aiohttp's `trust_env` would decide for each request, in a thread."""
 
-    def way_to(self, url: URL) -> Way:
-        """Ask once for each address. aiohttp's `trust_env` would ask for each request, in a thread."""
+    def _way_to(self, url: URL) -> Way:
         return Way(proxy_for(url), self._tls if url.scheme == "https" else True)
 
     @cached_property
@@ -53,6 +59,15 @@ class Network:
             why = "it holds no PEM certificate" if isinstance(error, ssl.SSLError) else error.strerror
             raise Unreachable(f"The CA file {extra!r} cannot be used: {why} (--ca-file)") from None
         return context
+
+
+def configured_headers(settings: ServerSettings) -> CIMultiDict[str]:
+    """One value for each name. A cookie's name is spelt as the jar's, so that the two can be joined."""
+    headers: CIMultiDict[str] = CIMultiDict()
+    for name, secret in settings.header:
+        spelt, comma = (aiohttp.hdrs.COOKIE, "; ") if name.lower() == "cookie" else (name, ", ")
+        headers[spelt] = comma.join((*headers.getall(name, ()), secret.get_secret_value()))
+    return headers
 
 
 def address_of(url: URL) -> ipaddress.IPv4Address | ipaddress.IPv6Address | None:

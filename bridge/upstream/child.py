@@ -1,6 +1,7 @@
 """A server that is a child process, with one message to a line."""
 
 import asyncio
+import os
 import time
 
 from bridge.log import log
@@ -13,7 +14,8 @@ from bridge.protocol.raw import Fields
 from bridge.protocol.revisions import MODERN
 from bridge.state.quota import Quota
 from bridge.system.process import Process, Processes
-from bridge.upstream.link import Link, Links, Pending
+from bridge.upstream.link import Link, Links
+from bridge.upstream.pending import Pending
 
 _NOISE_LINES = 20
 _ECHO_SECONDS = 5
@@ -32,7 +34,14 @@ class ChildLink(Link):
         self._abandoned: tuple[object, float] = (None, 0.0)
 
     async def start(self, processes: Processes) -> None:
-        self._process = await processes.start(self._settings.command, on_output=self._on_output, on_exit=self._on_exit)
+        settings = self._settings
+        self._process = await processes.start(
+            settings.command,
+            on_output=self._on_output,
+            on_exit=self._on_exit,
+            env={name: value.get_secret_value() for name, value in settings.env},
+            cwd=settings.cwd and os.path.expanduser(settings.cwd),
+        )
         if self.ended is not None:
             await self._process.stop()
 

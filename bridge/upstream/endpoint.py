@@ -1,11 +1,10 @@
 """A server's address and the pooled connections to it. aiohttp's errors stop here."""
 
 import asyncio
-import os
 import re
 import socket
-import ssl
 from contextlib import suppress
+from functools import partial
 from http.client import responses
 
 import aiohttp
@@ -13,13 +12,14 @@ from aiohttp import ClientResponse, CookieJar, hdrs
 from cachetools import TTLCache
 from yarl import URL
 
-from bridge import NAME, __version__
+from bridge.auth.login.bearer import Bearer
+from bridge.auth.login.patience import Patience
 from bridge.config import MIB, ServerSettings
 from bridge.protocol.errors import AUTH_STATUSES, Interrupted, Refused, SessionLost, Unreachable
 from bridge.protocol.headers import SESSION
 from bridge.protocol.interfaces import Caller
-
-TRANSPORT_ERRORS = (aiohttp.ClientError, aiohttp.http.HttpProcessingError, OSError)
+from bridge.system.network import CONNECT_ERRORS, USER_AGENT, Network, cause_of, configured_headers
+from bridge.system.network import TRANSPORT_ERRORS as TRANSPORT_ERRORS
 
 _ACCEPTED_SECONDS = 60
 # Node and uvicorn close an idle connection after 5 s. A call that meets that close has an unknown outcome.
@@ -56,9 +56,14 @@ class Endpoint:
         self._password = given.password or given.user or ""
         self.name = str(self.url.origin())
         """Safe to show, where a path or a query may hold a secret."""
-        self._headers: dict[str, str] = {hdrs.USER_AGENT: f"{NAME}/{__version__}"}
+        self._headers: dict[str, str] = {hdrs.USER_AGENT: USER_AGENT}
         if given.user or given.password:
             self._headers[hdrs.AUTHORIZATION] = aiohttp.encode_basic_auth(given.user or "", given.password or "")
+        self._configured = configured_headers(settings)
+        self._key = self._configured.get(hdrs.AUTHORIZATION) or self._headers.get(hdrs.AUTHORIZATION)
+        self._network, self.patience = Network(settings.ca_file), Patience()
+        logs_in = settings.login not in (None, "off") and not self._key
+        self._bearer = Bearer(settings, self._network, self.patience) if logs_in else None
         self._accepted: TTLCache[str, bool] = TTLCache(settings.max_sessions, _ACCEPTED_SECONDS)
         self._client = aiohttp.ClientSession(
             # Open streams hold connections, so a pool limit would make calls wait for ever.
@@ -83,17 +88,43 @@ class Endpoint:
         caller: Caller,
         cookies: Cookies,
         url: URL | None = None,
+        *,
+        awaited: bool = False,
     ) -> ClientResponse:
-        """Any response but a redirect or a refusal of the caller. It takes over `headers`."""
+        """Any response but a redirect or a refusal of the caller. It takes over `headers`.
+
+        Only a message, or a request that a client is said to have `awaited`, may ask a person to log in.
+        """
         headers.update(self._headers)
         headers.update(caller.headers)
+        if self._configured:
+            headers = {name: value for name, value in headers.items() if name not in self._configured}
+            headers.update(self._configured)
+        if self._bearer and self._bearer.serves(caller):
+            attempt = partial(self._exchange, method, headers, body, cookies, url)
+            response = await self._bearer.send(attempt, headers, may_ask=awaited or body is not None)
+        else:
+            response = await self._exchange(method, headers, body, cookies, url)
+        if response.status < 300:
+            self.accept(caller)
+        elif response.status in (*AUTH_STATUSES, 429):
+            raise self._refusal(response, caller)
+        return response
+
+    async def _exchange(
+        self, method: str, headers: dict[str, str], body: bytes | None, cookies: Cookies, url: URL | None
+    ) -> ClientResponse:
         target = url or self._shortcut or self.url
         for _ in range(_REDIRECTS):
             if cookies.jar is not None and (kept := cookies.jar.filter_cookies(target)):
-                headers[hdrs.COOKIE] = "; ".join(f"{name}={morsel.coded_value}" for name, morsel in kept.items())
+                pairs = (f"{name}={morsel.coded_value}" for name, morsel in kept.items())
+                headers[hdrs.COOKIE] = "; ".join((*self._configured.getall(hdrs.COOKIE, ()), *pairs))
+            proxy, tls = self._network.way_to(target)
             try:
-                response = await self._client.request(method, target, data=body, headers=headers, allow_redirects=False)
-            except (aiohttp.ClientConnectorError, aiohttp.ConnectionTimeoutError) as error:
+                response = await self._client.request(
+                    method, target, data=body, headers=headers, allow_redirects=False, proxy=proxy, ssl=tls
+                )
+            except CONNECT_ERRORS as error:
                 raise Unreachable(f"Cannot connect to {self.name}: {cause_of(error)}") from None
             except TRANSPORT_ERRORS as error:
                 raise Interrupted(f"The connection to {self.name} broke: {cause_of(error)}") from None
@@ -101,9 +132,7 @@ class Endpoint:
                 raise Unreachable(f"A header for {self.name} holds a character that HTTP forbids") from None
             if hdrs.SET_COOKIE in response.headers:
                 cookies.keep(response)
-            if response.status < 300:
-                self.accept(caller)
-            elif response.status < 400:
+            if 300 <= response.status < 400:
                 response.release()
                 moved = self._redirected(target, response)
                 # A new query may be meant for this caller alone.
@@ -114,21 +143,20 @@ class Endpoint:
                     self._shortcut = moved
                 target = moved
                 continue
-            elif response.status in (*AUTH_STATUSES, 429):
-                raise await self._refusal(response, caller, in_session=SESSION in headers)
-            elif response.status == 404:
+            if response.status == 401 and SESSION in headers and await _is_about_the_session(response):
+                raise SessionLost("The server no longer knows the session")
+            if response.status == 404:
                 self._shortcut = None  # the server's successor may spell its path otherwise
             return response
         raise Unreachable(f"{self.name} redirects in a loop")
 
-    async def _refusal(self, response: ClientResponse, caller: Caller, *, in_session: bool) -> Refused | SessionLost:
-        # Servers on the Rust SDK say so with a 401 that has no challenge.
-        unchallenged = in_session and response.status == 401 and hdrs.WWW_AUTHENTICATE not in response.headers
-        if unchallenged and b"session not found" in (await excerpt(response)).lower():
-            return SessionLost("The server no longer knows the session")
+    def _refusal(self, response: ClientResponse, caller: Caller) -> Refused:
         response.release()
         if response.status in AUTH_STATUSES:
             self._accepted.pop(caller.credential, None)
+        if response.status == 401 and self._key and (hdrs.AUTHORIZATION in self._configured or not caller.headers):
+            # Its challenge would send the client to log in, for a token that the key displaces.
+            return Refused(f"The server refused the configured key ({status_of(response)}). Check --header, or the URL")
         message = f"The server refused the request: {status_of(response)}"
         return Refused(message, status=response.status, headers=relayed_headers(response))
 
@@ -152,7 +180,10 @@ class Endpoint:
     def censored(self, text: str, caller: Caller) -> str:
         """Error pages like to quote the request's address and headers."""
         address = (self.url.path, self.url.raw_path_qs, *self.url.query.values(), self._password)
-        sent = (value for name, value in (*self._headers.items(), *caller.headers) if name != hdrs.USER_AGENT)
+        headers = (*self._headers.items(), *self._configured.items(), *caller.headers)
+        sent = [value for name, value in headers if name != hdrs.USER_AGENT]
+        if self._bearer:
+            sent.append(self._bearer.token)
         for word in sorted(_SECRET_WORD.findall(" ".join((*address, *sent))), key=len, reverse=True):
             text = text.replace(word, "...")
         return text
@@ -161,6 +192,8 @@ class Endpoint:
         return Interrupted(f"The response from {self.name} broke off: {cause_of(error)}")
 
     async def close(self) -> None:
+        if self._bearer:
+            await self._bearer.close()
         await self._client.close()
 
 
@@ -177,6 +210,11 @@ def _probing_socket(address: aiohttp.AddrInfoType) -> socket.socket:
 
 def _same_but_for_a_slash(one: URL, other: URL) -> bool:
     return one.path != other.path and one.path.rstrip("/") == other.path.rstrip("/")
+
+
+async def _is_about_the_session(refusal: ClientResponse) -> bool:
+    """Servers on the Rust SDK report a lost session with a 401 that has no challenge."""
+    return hdrs.WWW_AUTHENTICATE not in refusal.headers and b"session not found" in (await excerpt(refusal)).lower()
 
 
 async def excerpt(response: ClientResponse) -> bytes:
@@ -199,21 +237,3 @@ def status_of(response: ClientResponse) -> str:
 
 def relayed_headers(response: ClientResponse) -> list[tuple[str, str]]:
     return [(name, value) for name in _RELAYED for value in response.headers.getall(name, ())]
-
-
-def cause_of(error: BaseException) -> str:
-    """Never the error's own text, which can quote the address."""
-    inner = getattr(error, "certificate_error", None) or getattr(error, "os_error", error)
-    if isinstance(inner, ssl.SSLCertVerificationError):
-        return f"its certificate is not trusted ({inner.verify_message}). SSL_CERT_FILE can name your CA"
-    if isinstance(inner, ssl.SSLError):
-        return f"TLS failed ({inner.reason})"
-    if isinstance(error, aiohttp.ClientConnectorDNSError):
-        return "its name does not resolve"
-    if isinstance(inner, TimeoutError):
-        return "no answer in time (--connect-timeout)"
-    if isinstance(inner, OSError) and inner.errno:
-        return os.strerror(inner.errno)
-    if isinstance(inner, aiohttp.ClientResponseError):
-        return "its answer is not HTTP"
-    return "it closed early"

@@ -43,6 +43,10 @@ class Bearer:
         self._login: SharedAttempt[Tokens] = SharedAttempt()
         self._writers: WeakSet[asyncio.Task[Any]] = WeakSet()
 
+    @property
+    def token(self) -> str:
+        return self._tokens.access if self._tokens else ""
+
     @staticmethod
     def serves(caller: Caller) -> bool:
         """The login is the user's own, so nobody borrows it just by reaching the listener."""

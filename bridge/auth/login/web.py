@@ -7,15 +7,15 @@ from typing import Any, NamedTuple, TypeVar
 
 import aiohttp
 from aiohttp import hdrs
+from multidict import CIMultiDict
 from pydantic import ValidationError
 from yarl import URL
 
-from bridge import NAME, __version__
 from bridge.auth.login.addresses import checked
 from bridge.auth.login.errors import LoginFailed
 from bridge.auth.login.records import Model
 from bridge.config import MIB, ServerSettings
-from bridge.system.network import TRANSPORT_ERRORS, Network, cause_of
+from bridge.system.network import TRANSPORT_ERRORS, USER_AGENT, Network, cause_of, configured_headers
 
 _Shape = TypeVar("_Shape", bound=Model)
 _REDIRECTS = 5
@@ -60,7 +60,7 @@ class Web:
                         "GET" if body is None else "POST",
                         url,
                         data=body,
-                        headers=self._headers(url) | dict(headers),
+                        headers=self._headers(url, headers),
                         proxy=way.proxy,
                         ssl=way.tls,
                         allow_redirects=False,
@@ -73,11 +73,12 @@ class Web:
             raise LoginFailed(f"The login cannot reach {url.origin()}: {cause_of(error)}") from None
         raise LoginFailed(f"{url.origin()} redirects the login in a loop")
 
-    def _headers(self, url: URL) -> dict[str, str]:
-        # A gateway in front of the server may want the configured ones on every path.
-        configured = self._settings.header if url.origin() == self.server.origin() else ()
-        own = {name.title(): value.get_secret_value() for name, value in configured}
-        return {"User-Agent": f"{NAME}/{__version__}", **own, "Accept": "application/json"}
+    def _headers(self, url: URL, own: Mapping[str, str]) -> CIMultiDict[str]:
+        headers = CIMultiDict({"User-Agent": USER_AGENT})
+        if url.origin() == self.server.origin():  # a gateway in front of it may want them on every path
+            headers.update(configured_headers(self._settings))
+        headers.update({"Accept": "application/json", **own})
+        return headers
 
     def _moved(self, response: aiohttp.ClientResponse, url: URL, *, keeps_body: bool) -> URL | None:
         if response.status in ((307, 308) if keeps_body else (301, 302, 303, 307, 308)):
