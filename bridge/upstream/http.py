@@ -11,7 +11,8 @@ from bridge.protocol.interfaces import DEAF, Audience, Caller
 from bridge.protocol.message import Message, from_server, own_id
 from bridge.protocol.raw import fields
 from bridge.upstream.endpoint import TRANSPORT_ERRORS, Endpoint, excerpt, relayed_headers, status_of
-from bridge.upstream.link import Link, Links, Pending
+from bridge.upstream.link import Link, Links
+from bridge.upstream.pending import Pending
 
 POST_HEADERS = {"Content-Type": JSON, "Accept": f"{JSON}, {EVENT_STREAM}"}
 _QUOTED_CHARACTERS = 200

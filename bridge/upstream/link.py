@@ -1,9 +1,8 @@
 """JSON-RPC toward a server, whatever carries it: ids, replies, progress, questions and cancellation."""
 
 import asyncio
-import itertools
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Coroutine
+from collections.abc import Coroutine
 from contextlib import suppress
 from typing import Any
 
@@ -19,10 +18,8 @@ from bridge.protocol.errors import (
     PARSE_ERROR,
     Interrupted,
     OverLimit,
-    PeerError,
     RpcError,
     SessionLost,
-    UpstreamFailure,
 )
 from bridge.protocol.framing import TooLong
 from bridge.protocol.interfaces import DEAF, Audience, Caller, Request, Sink
@@ -42,25 +39,12 @@ from bridge.protocol.message import (
 from bridge.protocol.modern import without_meta_key
 from bridge.protocol.raw import Fields, as_object, fields, load, raw
 from bridge.protocol.revisions import MODERN
+from bridge.upstream.pending import Pending, outcome_of
 
-# Unique across links, since a server without sessions cannot tell one link's ids from another's.
-_ids = itertools.count(1)
 _PARTING_SECONDS = 2
 _TASKS_WITH_PROGRESS = 1024
 # These are sent before a session exists, where a cancellation would be a fault.
 _NEVER_CANCELLED = (names.INITIALIZE, names.DISCOVER, names.PING)
-
-
-class Pending:
-    """A request that waits for its response."""
-
-    __slots__ = ("caller", "id", "interrupt", "reply", "request", "sink")
-
-    def __init__(self, request: Request, caller: Caller, sink: Sink) -> None:
-        self.id, self.request, self.caller, self.sink = next(_ids), request, caller, sink
-        self.reply: asyncio.Future[Fields | RpcError] = asyncio.get_running_loop().create_future()
-        self.interrupt: Callable[[], None] | None = None
-        """Stops the waiting on its own connection, should the outcome come by another way."""
 
 
 class Links:
@@ -307,12 +291,3 @@ class Link(ABC):
 
     def _on_stray(self, method: str, params: Fields) -> None:
         self.audience.notify(method, params)
-
-
-def outcome_of(response: Message, method: str, status: int | None = None) -> Fields | RpcError:
-    if response.error is not None:
-        return PeerError.read(response.error, status)
-    if isinstance(response.result, dict):
-        return response.result
-    # Some servers write null where there is nothing to say. Anywhere else it must not pass for a success.
-    return {} if method in names.SESSION_ONLY else UpstreamFailure(f"The server's result for {method} is null")

@@ -46,12 +46,12 @@ def _names_modern(refusal: object) -> bool:
 
 
 async def probe(link: Link, meta: Fields, caller: Caller) -> Fields | RpcError:
-    return await _outcome(link.call(Request(names.DISCOVER, {}, meta), caller, DEAF))
+    return await settled(lambda: link.call(Request(names.DISCOVER, {}, meta), caller, DEAF))
 
 
-async def _outcome(attempt: Awaitable[T]) -> T | RpcError:
+async def settled(attempt: Callable[[], Awaitable[T]]) -> T | RpcError:
     try:
-        return await attempt
+        return await attempt()
     except RpcError as error:
         return error
 
@@ -74,7 +74,7 @@ async def race(
             return Verdict(True, None)
         if probed.done() and isinstance(answer, Unreachable):
             raise answer
-        greeted = asyncio.create_task(_outcome(handshake()))
+        greeted = asyncio.create_task(settled(handshake))
         await asyncio.wait([probed, greeted], return_when=asyncio.FIRST_COMPLETED)
         if probed.done():
             await asyncio.wait([greeted], timeout=_SECOND_ANSWER_SECONDS if proves_modern(probed.result()) else None)

@@ -35,6 +35,7 @@ from bridge.state.catalog import Catalog
 from bridge.system.process import Processes
 from bridge.upstream.connectors import ChildConnector, Connector, HttpConnector
 from bridge.upstream.link import Link
+from bridge.upstream.probe import settled
 from bridge.upstream.session import LegacySession
 
 _SOUNDS_LEGACY = re.compile("session|initiali[sz]|protocol.?version", re.IGNORECASE)
@@ -55,7 +56,7 @@ class Server:
         """A child keeps its era for as long as it lives."""
         self._legacy = settings.upstream_era == "legacy"
         self._link: Link | None = None
-        self._search: asyncio.Future[RpcError | None] | None = None
+        self._search: asyncio.Task[Session | RpcError] | None = None
         self._recheck: asyncio.Task[None] | None = None
         self._next_doubt, self._jobs = 0.0, Jobs()
         self.found = 0
@@ -84,24 +85,26 @@ class Server:
             raise failure from None
 
     async def _open_in_turn(self, hello: Hello, caller: Caller, audience: Audience) -> Session:
-        while self._search:
-            if failure := await asyncio.shield(self._search):
-                raise failure
+        while self._search and not self._search.done():
+            if isinstance(outcome := await asyncio.shield(self._search), Unreachable | Interrupted):
+                raise outcome
         if self.is_modern:
             raise WrongEra
         # Callers of a URL search side by side, each with its own credential. A modern child must start only once.
         if self.is_http or self._legacy:
             return await self._open(hello, caller, audience)
-        search = self._search = asyncio.get_running_loop().create_future()
-        failure = None
+        # The first start may be installing packages, so it goes on when its client gives up.
+        search = self._search = self._jobs.start(settled(lambda: self._open(hello, caller, audience)))
         try:
-            return await self._open(hello, caller, audience)
-        except (Unreachable, Interrupted) as error:
-            failure = error
+            outcome = await asyncio.shield(search)
+        except asyncio.CancelledError:
+            search.add_done_callback(_close_unwanted)
             raise
-        finally:
+        if self._search is search:
             self._search = None
-            search.set_result(failure)
+        if isinstance(outcome, RpcError):
+            raise outcome
+        return outcome
 
     async def _open(self, hello: Hello, caller: Caller, audience: Audience) -> Session:
         as_legacy = self._legacy
@@ -183,6 +186,11 @@ class Server:
     async def close(self) -> None:
         self._jobs.cancel()
         await self._connector.close()
+
+
+def _close_unwanted(search: asyncio.Task[Session | RpcError]) -> None:
+    if not search.cancelled() and not isinstance(outcome := search.result(), RpcError):
+        outcome.close()
 
 
 def _turned_away(error: RpcError) -> bool:

@@ -11,7 +11,8 @@ from bridge.protocol.headers import EVENT_STREAM
 from bridge.protocol.interfaces import Audience, Caller
 from bridge.upstream.endpoint import Endpoint
 from bridge.upstream.http import POST_HEADERS, is_event_stream, let_go
-from bridge.upstream.link import Links, Pending
+from bridge.upstream.link import Links
+from bridge.upstream.pending import Pending
 from bridge.upstream.stateful import StatefulLink
 
 _VERDICT_SECONDS = 0.5

@@ -21,7 +21,8 @@ from bridge.protocol.interfaces import DEAF, Audience, Caller, Request
 from bridge.protocol.raw import as_string
 from bridge.upstream.endpoint import Cookies, Endpoint
 from bridge.upstream.http import HttpLink
-from bridge.upstream.link import Links, Pending
+from bridge.upstream.link import Links
+from bridge.upstream.pending import Pending
 
 _ABOUT_THE_SESSION = re.compile(r"session|not initiali[sz]ed|protocol.?version|_meta", re.IGNORECASE)
 _GONE = (404, 410)

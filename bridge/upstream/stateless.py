@@ -10,7 +10,8 @@ from bridge.protocol.revisions import MODERN
 from bridge.state.catalog import Catalog
 from bridge.upstream.endpoint import Cookies, Endpoint
 from bridge.upstream.http import POST_HEADERS, HttpLink, is_event_stream, let_go
-from bridge.upstream.link import Links, Pending
+from bridge.upstream.link import Links
+from bridge.upstream.pending import Pending
 
 _HEADERS = {**POST_HEADERS, headers.VERSION: MODERN.name}
 

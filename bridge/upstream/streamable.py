@@ -14,7 +14,8 @@ from bridge.protocol.interfaces import Audience, Caller, Request
 from bridge.protocol.revisions import MODERN, Feature
 from bridge.upstream.endpoint import Endpoint
 from bridge.upstream.http import POST_HEADERS, is_event_stream, let_go
-from bridge.upstream.link import Links, Pending
+from bridge.upstream.link import Links
+from bridge.upstream.pending import Pending
 from bridge.upstream.stateful import StatefulLink
 
 _RESUME_ATTEMPTS = 3

@@ -124,3 +124,32 @@ async def test_a_modern_childs_log_is_delivered_only_when_its_owner_is_certain(c
         run.answer(content=[])
         await call.result()
     assert (len(alice.inbox.all), bob.inbox.all) == (1, [])
+
+
+async def test_a_first_start_goes_on_when_its_client_gives_up(connect, stage):
+    impatient, server = await connect(OLD, NEW_CHILD, handshake=False)
+    usual, server.on = server.on, {}
+    hello = await impatient.initializes()
+    probe, handshake = await server.gets("server/discover"), await server.gets("initialize")
+    await hello.drop()
+    await server.gets("ping")
+    server.on = usual
+    for request in (probe, handshake):
+        usual[request.method](request)
+    assert (await works(await stage.client(OLD), server)).session is probe.session
+
+
+async def test_a_child_inherits_the_environment_but_not_the_bridges_secrets(stage, monkeypatch):
+    monkeypatch.setenv("HTTPS_PROXY", "http://127.0.0.1:1")
+    monkeypatch.setenv("MCP_BRIDGE_SECRET", "hush")
+    check = "import os; os._exit(10 + ('HTTPS_PROXY' in os.environ) + 2 * ('MCP_BRIDGE_SECRET' in os.environ))"
+    stage.bridge(None, command=[sys.executable, "-IS", "-c", check])
+    assert "code 11" in (await first_error(await stage.client(NEW)))["message"]
+
+
+async def test_a_parse_error_without_an_id_fails_the_only_open_call(connect):
+    client, server = await connect(OLD, OLD_CHILD)
+    call, run = await started(client, server)
+    for code in (-32601, -32700):
+        run.send({"jsonrpc": "2.0", "id": None, "error": {"code": code, "message": "Cannot read that"}})
+    assert (await call.error())["code"] == -32700

@@ -15,6 +15,7 @@ from tests.upstream.support import (
     greets,
     on_http,
     plain,
+    rpc_error,
     servers,
     silence,
     started,
@@ -172,3 +173,11 @@ async def test_no_secret_is_in_an_error_or_the_log(stage, logged, client, status
     error = await first_error(await stage.client(client, handshake=False, token="hush4token"))
     assert f"HTTP {status}" in error["message"]
     assert "hush" not in f"{error} {logged}"
+
+
+async def test_a_server_that_knows_no_ping_still_vouches_for_a_new_token(connect):
+    client, server = await connect(OLD, OLD, token="old")
+    on_http(server, "ping", rpc_error(404, -32601, "Method not found"))
+    client.headers["Authorization"] = "Bearer new"
+    await client.listens()
+    assert (await works(client, server)).session is server.sessions[0]

@@ -3,6 +3,7 @@
 import asyncio
 
 import pytest
+from aiohttp import web
 
 from tests.kit.words import NEW, NS, OLD, event, form, message, soon, text
 from tests.upstream.support import (
@@ -213,3 +214,59 @@ async def test_an_answer_that_the_server_refuses_fails_the_call_without_inviting
     await question.answer(action="accept")
     assert "did not take the answer" in (await call.error())["message"]
     assert call.status == 200
+
+
+@both_eras
+@pytest.mark.parametrize(("server", "becomes"), [(OLD, NEW), (NEW, OLD)])
+async def test_concurrent_calls_all_follow_a_change_of_era(connect, client, server, becomes):
+    client, server = await connect(client, server)
+    await works(client, server)
+    await server.restart(becomes)
+    await until_the_restart_is_seen(server)
+    server.echoes()
+    await asyncio.gather(*(client.calls("tools/call", name="echo") for _ in range(10)))
+    assert len(server.got("tools/call")) == 11
+
+
+@both_eras
+async def test_a_remembered_redirect_is_forgotten_when_the_path_moves_back(connect, client):
+    client, server = await connect(client, OLD, handshake=False)
+    absent = {"/mcp": plain(307, headers={"Location": "/mcp/"}), "/mcp/": plain(404, times=0)}
+    server.intercept = lambda request, body: absent[request.path](request, body)
+    await greets(client)
+    await works(client, server)
+    absent = {"/mcp": plain(404, times=0), "/mcp/": plain(404)}
+    await works(client, server)
+
+
+@both_eras
+async def test_a_response_may_come_on_the_listening_stream_and_is_lost_with_it(connect, client):
+    client, server = await connect(client, OLD)
+    session = (await works(client, server)).session
+    await soon(session.listening.wait())
+
+    async def accept(request, body):
+        session.receive(body, session.send)
+        await (response := web.Response(status=202)).prepare(request)
+        await response.write_eof()
+        return response
+
+    on_http(server, "tools/call", accept)
+    call, _ = await started(client, server)
+    await works(client, server)
+    session.kill()
+    assert "may have run" in (await call.error())["message"]
+
+
+async def test_an_answer_goes_with_the_token_that_the_client_has_by_then(connect):
+    client, server = await connect(OLD, OLD, token="old")
+    _, run = await started(client, server)
+    asked = run.ask("elicitation/create", **form("Sure?"))
+    question = await client.gets("elicitation/create")
+
+    async def check_token(request, body):
+        return web.Response(status=401) if request.headers["Authorization"] == "Bearer old" else None
+
+    server.intercept, client.headers["Authorization"] = check_token, "Bearer new"
+    await question.answer(action="decline")
+    assert (await asked)["result"] == {"action": "decline"}

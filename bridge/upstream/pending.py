@@ -1,0 +1,35 @@
+"""A request on its way to a server, and the outcome that ends it."""
+
+import asyncio
+import itertools
+from collections.abc import Callable
+
+from bridge.protocol import names
+from bridge.protocol.errors import PeerError, RpcError, UpstreamFailure
+from bridge.protocol.interfaces import Caller, Request, Sink
+from bridge.protocol.message import Message
+from bridge.protocol.raw import Fields
+
+# Unique across links, since a server without sessions cannot tell one link's ids from another's.
+_ids = itertools.count(1)
+
+
+class Pending:
+    """A request that waits for its response."""
+
+    __slots__ = ("caller", "id", "interrupt", "reply", "request", "sink")
+
+    def __init__(self, request: Request, caller: Caller, sink: Sink) -> None:
+        self.id, self.request, self.caller, self.sink = next(_ids), request, caller, sink
+        self.reply: asyncio.Future[Fields | RpcError] = asyncio.get_running_loop().create_future()
+        self.interrupt: Callable[[], None] | None = None
+        """Stops the waiting on its own connection, should the outcome come by another way."""
+
+
+def outcome_of(response: Message, method: str) -> Fields | RpcError:
+    if response.error is not None:
+        return PeerError.read(response.error)
+    if isinstance(response.result, dict):
+        return response.result
+    # Some servers write null where there is nothing to say. Anywhere else it must not pass for a success.
+    return {} if method in names.SESSION_ONLY else UpstreamFailure(f"The server's result for {method} is null")
