@@ -35,7 +35,8 @@ class Caller(msgspec.Struct, frozen=True, gc=False):
         return f"Caller({self.id[:12]!r})"
 
 
-LOCAL_USER = Caller("local")
+LOCAL_USER = Caller("local", credential="local")
+"""Its credential is not a stranger's, since a stored login may go to the server in its name."""
 STRANGER = Caller("")
 
 
