@@ -143,14 +143,16 @@ class ViewWithTasks(LegacyView):
 
     def wrap(self, wrapper: Callable[[Call], Call]) -> None:
         self._wrapped = wrapper(super().call)
-        self._needed_until = 0.0
+        self._needed_until: dict[str, float] = {}
 
-    def keep(self, seconds: float) -> None:
-        self._needed_until = max(self._needed_until, time.monotonic() + seconds)
+    def keep(self, task: str, seconds: float) -> None:
+        now = time.monotonic()
+        needs = self._needed_until | {task: now + seconds}
+        self._needed_until = {id: until for id, until in needs.items() if until > now}
 
     @property
     def has_tasks(self) -> bool:
-        return time.monotonic() < self._needed_until
+        return time.monotonic() < max(self._needed_until.values(), default=0)
 
     async def call(self, request: Request, caller: Caller, sink: Sink) -> Fields:
         return await self._wrapped(request, caller, sink)

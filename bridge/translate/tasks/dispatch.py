@@ -27,7 +27,7 @@ class Dispatcher:
         if id in self.followers:
             self.followers[id].notify(method, params)
         elif id is None or self._passes_tasks or method in names.CHANGES:
-            self.audience.notify(method, params)
+            self.audience.notify(method, wire.with_ttl(params) if method == names.TASK_STATUS else params)
 
     async def ask(self, method: str, params: Fields) -> Fields:
         if (id := wire.related_id(params)) is None:

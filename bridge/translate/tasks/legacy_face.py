@@ -32,7 +32,8 @@ class View(Protocol):
 
     async def vouch(self, caller: Caller) -> None: ...
 
-    def keep(self, seconds: float) -> None: ...
+    def keep(self, task: str, seconds: float) -> None:
+        """The session is not to end as idle while this task needs it."""
 
 
 class LegacyFace:
@@ -52,9 +53,11 @@ class LegacyFace:
         if not (as_a_task or method == names.LIST_TOOLS or method.startswith("tasks/")):
             return await self._send(request, caller, sink)
         result = await self._route(request, caller, sink)
-        if as_a_task and (task := as_object(result.get("task"))) is not None:
+        if method in (names.TASK_RESULT, names.CANCEL_TASK):
+            self._view.keep(wire.asked_id(request), 0)
+        elif as_a_task and (task := as_object(result.get("task"))) is not None:
             ttl = wire.milliseconds(task, "ttl")
-            self._view.keep(self._registry.limits.task_timeout if ttl is None else ttl / 1000)
+            self._view.keep(wire.given_id(task), self._registry.limits.task_timeout if ttl is None else ttl / 1000)
         return result
 
     async def _route(self, request: Request, caller: Caller, sink: Sink) -> Fields:

@@ -11,8 +11,6 @@ import asyncio
 from collections.abc import Hashable
 from contextlib import suppress
 
-from msgspec import Raw
-
 from bridge.protocol import names
 from bridge.protocol.convert.capabilities import runs_tasks
 from bridge.protocol.errors import METHOD_NOT_FOUND, OverLimit, PeerError, RpcError
@@ -60,18 +58,20 @@ class TaskSession(TaskTools):
     async def _pass(self, request: Request, caller: Caller, sink: Sink) -> Fields:
         method = request.method
         if method in (names.GET_TASK, names.TASK_RESULT, names.CANCEL_TASK):
-            return await self._ownership.ask(self._session.call, self._owner, request, caller, sink)
+            result = await self._ownership.ask(self._session.call, self._owner, request, caller, sink)
+            return result if method == names.TASK_RESULT else wire.with_ttl(result)
         if method == names.CALL_TOOL:
             if request.params.get("task", NULL) == NULL:
                 return await super().call(request, caller, sink)
             return await self._pass_creation(request, caller, sink)
         result = await self._relay(request, caller, sink)
         if method == names.LIST_TASKS:
-            result["tasks"] = raw([task for task in as_array(result.get("tasks")) or [] if self._owns(task, caller)])
+            listed = [as_object(task) or {} for task in as_array(result.get("tasks")) or []]
+            result["tasks"] = raw([wire.with_ttl(task) for task in listed if self._owns(task, caller)])
         return result
 
-    def _owns(self, task: Raw, caller: Caller) -> bool:
-        return self._ownership.allows(self._owner, caller, as_string((as_object(task) or {}).get("taskId")) or "")
+    def _owns(self, task: Fields, caller: Caller) -> bool:
+        return self._ownership.allows(self._owner, caller, as_string(task.get("taskId")) or "")
 
     async def _pass_creation(self, request: Request, caller: Caller, sink: Sink) -> Fields:
         claim, lasting = Claim(self._registry, self._owner), _Lasting(sink)
@@ -79,6 +79,7 @@ class TaskSession(TaskTools):
             result = await self._session.call(request, caller, lasting)
             if (task := as_object(result.get("task"))) is not None:
                 self._ownership.record(claim, task)
+                result["task"] = raw(wire.with_ttl(task))
             return result
         finally:
             lasting.sink = self._dispatcher.audience

@@ -5,6 +5,7 @@ import itertools
 import secrets
 import time
 from collections.abc import Awaitable, Callable, Hashable
+from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 
@@ -16,6 +17,7 @@ from bridge.translate.tasks.registry import Claim, Registry
 from bridge.translate.tasks.wire import TaskCancelled, milliseconds, unknown_task, without
 
 _POLL_MS = 1000
+_LOOK_SECONDS = 5
 _TRANSLATED = (
     *("taskId", "status", "ttl", "ttlMs", "pollInterval", "pollIntervalMs"),
     *("result", "error", "inputRequests", "resultType", "content", "_meta"),
@@ -102,9 +104,11 @@ class Task(Claim):
         """A client that polls gets the present state. If the server is away, it gets the last one known."""
         earlier, self.caller = self.caller, caller
         self.touch()
-        if self.look_again:
+        if look_again := self.look_again:
             try:
-                await self.look_again()
+                with suppress(TimeoutError):
+                    async with asyncio.timeout(_LOOK_SECONDS):
+                        await look_again()
             except Refused:
                 self.caller = earlier
                 raise

@@ -1,6 +1,5 @@
 """The wrappers that one server's route puts around its adapters when tasks are enabled."""
 
-
 from bridge.protocol import names
 from bridge.protocol.convert.capabilities import runs_tasks
 from bridge.protocol.handshake import Greeting, Hello

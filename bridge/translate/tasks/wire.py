@@ -4,7 +4,7 @@ from bridge.protocol import names
 from bridge.protocol.errors import INTERNAL_ERROR, INVALID_PARAMS, METHOD_NOT_FOUND, RpcError, UpstreamFailure
 from bridge.protocol.interfaces import Request
 from bridge.protocol.message import with_meta
-from bridge.protocol.raw import Fields, as_number, as_object, as_string, fields, raw
+from bridge.protocol.raw import NULL, Fields, as_number, as_object, as_string, fields, raw
 
 TERMINAL = frozenset({"completed", "failed", "cancelled"})
 HANDLE_KEY = "mcp-compat-bridge/task"
@@ -49,6 +49,11 @@ def status_of(task: Fields) -> str | None:
 def milliseconds(holder: Fields, key: str) -> int | None:
     value = as_number(holder.get(key))
     return None if value is None or value < 0 else int(value)
+
+
+def with_ttl(task: Fields) -> Fields:
+    """Python servers leave out a `ttl` of null, and TypeScript clients refuse a task without one."""
+    return {"ttl": NULL} | task
 
 
 def related_id(holder: Fields) -> str | None:
