@@ -10,6 +10,7 @@ from .fixtures import FIXTURES, converse
 from .published import SERVERS, own_folder
 from .remote import CLIENTS, MODERN, MODERN_CLIENTS, PERIOD_CLIENTS, Remote
 from .steps import error, request
+from .tasks import WITH_TASKS, tasks
 
 OTHER = {"legacy": "modern", "modern": "legacy"}
 SUITE_REVISION = {"legacy": "2025-11-25", "modern": MODERN}
@@ -76,7 +77,7 @@ def _project(stage, name):
 
 
 async def _published(server, client, front, back, stage):
-    endpoint = await stage.bridge(front, await stage.server(back, server.commands[back]))
+    endpoint = await stage.bridge(front, await stage.server(back, server.commands[back]), *WITH_TASKS)
     project = _project(stage, "project")
     remote = await Remote.start(stage, client, endpoint, project)
     async for check in remote.play([request("connect"), *server.steps(project)]):
@@ -150,4 +151,4 @@ def chain():
         yield _scored(f"{names[era]}/suite-{revision}", _chained, era)
 
 
-GROUPS = [controls, conformance, period, published, chain]
+GROUPS = [controls, conformance, period, published, chain, tasks]

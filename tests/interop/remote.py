@@ -32,6 +32,7 @@ class Client:
     version: str
     revision: str
     lacks: tuple = ()
+    extras: tuple = ()
 
     @property
     def name(self):
@@ -44,7 +45,7 @@ class Client:
     @property
     def features(self):
         so_far = list(ADDED.values())[: list(ADDED).index(self.revision) + 1]
-        return set().union(*so_far) - set(self.lacks)
+        return set().union(*so_far, self.extras) - set(self.lacks)
 
     @property
     def transports(self):

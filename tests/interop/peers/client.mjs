@@ -40,19 +40,43 @@ const offered = Object.keys(QUESTIONS).filter((feature) => features.includes(fea
 const capabilities = Object.fromEntries(offered.map((feature) => [feature, {}]));
 if (features.includes("url")) capabilities.elicitation = { form: {}, url: {} };
 const { Client } = await load("index");
+const tasks =
+  modern && features.includes("tasks") && new (await import("@modelcontextprotocol/client/ext/tasks")).TasksClientExtension();
 const client = new Client(
   { name: "interop", version },
-  { capabilities, ...(modern && { versionNegotiation: { mode: { pin: revision } } }) },
+  { capabilities, ...(tasks && { extensions: [tasks] }), ...(modern && { versionNegotiation: { mode: { pin: revision } } }) },
 );
 client.fallbackNotificationHandler = async ({ method, params }) => hear(method, params);
 client.onerror = (error) => console.error(error);
 
 const answers = [];
+const ask = ({ method, params }) =>
+  new Promise((resolve) => emit({ heard: { method, params }, question: answers.push(resolve) - 1 }));
 for (const [method, schema] of offered.map((feature) => QUESTIONS[feature])) {
-  client.setRequestHandler(
-    modern ? method : (await import(`sdk-${version}/types.js`))[schema],
-    ({ params }) => new Promise((resolve) => emit({ heard: { method, params }, question: answers.push(resolve) - 1 })),
+  client.setRequestHandler(modern ? method : (await import(`sdk-${version}/types.js`))[schema], ask);
+}
+
+async function extensionTask({ cancel, ...params }) {
+  const { taskId } = (await tasks.callTool(params)).task;
+  if (cancel) await tasks.cancel(taskId);
+  async function onUpdate({ inputRequests = {} }) {
+    for (const [key, question] of Object.entries(inputRequests)) await tasks.update(taskId, { [key]: await ask(question) });
+  }
+  return tasks.waitFor(taskId, { onUpdate });
+}
+
+async function coreTask({ cancel, ...params }) {
+  const { tasks } = client.experimental;
+  const { CallToolResultSchema } = await import(`sdk-${version}/types.js`);
+  const { value: created } = await tasks.callToolStream(params, undefined, { task: {} }).next();
+  if (created.error) throw created.error;
+  const { taskId } = created.task;
+  if (cancel) return tasks.cancelTask(taskId);
+  const outcome = await tasks.getTaskResult(taskId, CallToolResultSchema).then(
+    (result) => ({ result }),
+    ({ code }) => ({ error: { code } }),
   );
+  return { ...(await tasks.getTask(taskId)), ...outcome };
 }
 
 const ACTIONS = {
@@ -78,6 +102,7 @@ const ACTIONS = {
     const options = { onprogress, signal: abort.signal };
     return modern ? client.callTool(params, options) : client.callTool(params, undefined, options);
   },
+  task: modern ? extensionTask : coreTask,
   "logging/setLevel": ({ level }) => client.setLoggingLevel(level),
   "subscriptions/listen": async (filter) => (await client.listen(filter)).honoredFilter,
 };

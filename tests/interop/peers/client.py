@@ -107,6 +107,17 @@ class Driver:
             raise RuntimeError("abandoned")
         return calling.result()
 
+    async def task(self, cancel=False, **params):
+        tasks = self.client.experimental
+        id = (await tasks.call_tool_as_task(**params)).task.taskId
+        if cancel:
+            return await tasks.cancel_task(id)
+        try:
+            outcome = {"result": await tasks.get_task_result(id, types.CallToolResult)}
+        except mcp.McpError as failure:
+            outcome = {"error": failure.error}
+        return {"status": (await tasks.get_task(id)).status, **outcome}
+
     async def listen(self, **wanted):
         listening = self.client.listen(**dict(types.SubscriptionFilter.model_validate(wanted)))
         return (await self.enter(listening)).honored
@@ -119,6 +130,7 @@ class Driver:
         own = {
             "connect": self.connect,
             "tools/call": self.call,
+            "task": self.task,
             "subscriptions/listen": self.listen,
             "completion/complete": self.complete,
         }
