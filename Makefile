@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.installed
 RIG ?= ../shared/rig
-RIG_GROUPS := matrix. core. faults.
+RIG_GROUPS := matrix. core. faults. tasks.
 
 .PHONY: install run test fmt lint types rig soak fuzz interop package docs check lock clean
 
