@@ -92,7 +92,8 @@ def _parse(data: bytes, strict: bool, max_batch: int | None = None) -> Parsed | 
         return _checked(_decode(data), data, strict)
     except msgspec.ValidationError:
         whole = msgspec.json.decode(data, type=Raw)  # the wrong shape may come before the end of valid JSON
-        if batch := as_array(whole):
+        # A child may print a long list by mistake, which is not worth a refusal for each member.
+        if (strict or b'"jsonrpc"' in data) and (batch := as_array(whole)):
             return [_unusual(part, strict) for part in batch[: max_batch and max_batch + 1]]
         return _unusual(whole, strict)
 

@@ -76,6 +76,11 @@ def test_each_member_of_a_batch_stands_alone():
     assert (good.id, type(bad)) == (7, Malformed)
 
 
+def test_a_list_that_a_server_prints_is_no_batch():
+    assert type(from_server(b"[1, 2, 3]")) is Malformed
+    assert [message.id for message in from_server(b"[%s]" % result(b"{}"))] == [7]
+
+
 def test_a_batch_is_read_only_as_far_as_it_takes_to_refuse_it():
     batch = b"[%s]" % b",".join([request()] * 10)
     assert [len(from_client(batch, 50, most)) for most in (3, 10)] == [4, 10]
