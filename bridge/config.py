@@ -1,7 +1,8 @@
-"""Settings. Each field is also a flag, and a variable named `MCP_BRIDGE_` plus the field in capitals."""
+"""Settings. Each field is a key of the config file, a flag, and a variable: `MCP_BRIDGE_` plus its name in capitals."""
 
 import os
 import re
+from collections.abc import Container
 from typing import Annotated, Literal, Self
 
 from pydantic import (
@@ -40,17 +41,28 @@ def _checked_url(text: str | None) -> str | None:
     return text
 
 
-def _expanded(text: object) -> object:
+def expand(text: str, keep: Container[str] = ()) -> str:
     """Desktop clients start the bridge without a shell, so nothing else would fill in ${VAR} and ${env:VAR}."""
 
     def value(placeholder: re.Match[str]) -> str:
-        if not (found := re.fullmatch(r"\$\{(?:env:)?(\w+)\}", placeholder[0])):
+        if placeholder[0].startswith("${input:"):
+            raise ValueError("only VS Code can ask for an ${input:...}. Write ${VAR}, and set that variable")
+        if not (found := re.fullmatch(r"\$\{(?:env:)?(\w+)(?::-(.*))?\}", placeholder[0])):
             raise ValueError("a placeholder is written ${VAR} or ${env:VAR}")
-        if found[1] not in os.environ:
-            raise ValueError(f"the variable {found[1]} is not set")
-        return os.environ[found[1]]
+        name, default = found.groups()
+        if name in keep and name not in os.environ:
+            return placeholder[0]
+        if default is not None:
+            return os.environ.get(name) or default
+        if name not in os.environ:
+            raise ValueError(f"the variable {name} is not set")
+        return os.environ[name]
 
-    return re.sub(r"\$\{[^}]*\}?", value, text) if isinstance(text, str) else text
+    return re.sub(r"\$\{[^}]*\}?", value, text)
+
+
+def _expanded(text: object) -> object:
+    return expand(text) if isinstance(text, str) else text
 
 
 def _header(text: object) -> tuple[str, str]:
@@ -59,16 +71,16 @@ def _header(text: object) -> tuple[str, str]:
         raise ValueError('write it as "Name: value"')
     if name.lower() in _OWN_HEADERS:
         raise ValueError(f"the bridge writes {name} itself")
-    if not (value := str(_expanded(rest)).strip()).replace("\t", " ").isprintable():
+    if not (value := expand(rest).strip()).replace("\t", " ").isprintable():
         raise ValueError(f"the value of {name} holds a line break or a control character")
     return name, value
 
 
-def _variable(text: object) -> tuple[str, object]:
+def _variable(text: object) -> tuple[str, str]:
     name, equals, value = str(text).partition("=")
     if not (name and equals):
         raise ValueError("write it as NAME=value")
-    return name, _expanded(value)
+    return name, expand(value)
 
 
 Header = Annotated[tuple[str, SecretStr], BeforeValidator(_header)]
@@ -164,6 +176,8 @@ class ServerSettings(Limits, LoginSettings):
         None, description="Which modern clients share a legacy server's session (default: caller)"
     )
     extension: tuple[str, ...] = Field((), description="Let the extension with this identifier through")
+    allow_tool: tuple[str, ...] = Field((), description="Offer only tools whose names match; * and ? are wildcards")
+    deny_tool: tuple[str, ...] = Field((), description="Neither list nor call tools whose names match, even if allowed")
     ttl_ms: int = Field(0, ge=0, description="Milliseconds that a modern client may cache a legacy server's lists")
 
     _expand_url = field_validator("url", mode="before")(_expanded)
@@ -172,7 +186,7 @@ class ServerSettings(Limits, LoginSettings):
     @model_validator(mode="after")
     def _one_target(self) -> Self:
         if bool(self.url) == bool(self.command):
-            raise ValueError("name one server: a URL, or -- and a command")
+            raise ValueError("name one server: a URL, -- and a command, or --config and a file")
         if self.url and (self.env or self.cwd):
             raise ValueError("--env and --cwd are for a command. A server at a URL takes --header")
         if self.command and (self.header or self.login not in (None, "off")):
@@ -194,3 +208,16 @@ class ListenerSettings(_Model):
 
 class LogSettings(_Model):
     log_level: Literal["debug", "info", "warning", "error"] = Field("info", description="The least severe entry to log")
+
+
+class FileSettings(_Model):
+    config: str | None = Field(None, description="Read servers and settings from TOML, or a desktop client's JSON")
+    server: tuple[str, ...] = Field((), description="Use only the server of this name from that file")
+
+
+class Settings(_Model):
+    """All that one run of the bridge was told, by flags, variables and a file."""
+
+    listener: ListenerSettings
+    log: LogSettings
+    servers: tuple[ServerSettings, ...]

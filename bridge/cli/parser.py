@@ -1,0 +1,102 @@
+"""The command line: which command takes which flags, and what a slip in it is told."""
+
+import argparse
+from collections.abc import Iterable, Sequence
+from typing import NoReturn
+
+from pydantic import BaseModel
+
+from bridge import NAME, __version__
+from bridge.cli.options import UsageError, add_flags, flag
+from bridge.cli.settings.layers import advice
+from bridge.config import ENV_PREFIX, FileSettings, Limits, ListenerSettings, LoginSettings, LogSettings, ServerSettings
+
+_ABOUT = "Lets an MCP client of any revision reach an MCP server of any revision. It finds both by itself."
+_EXAMPLES = f"""\
+examples:
+  {NAME} serve https://old.example/mcp          in front of a server, for clients of both eras
+  {NAME} serve --port 8080 -- npx some-server   the same for a stdio server
+  {NAME} serve --config bridge.toml             several servers, each at /servers/NAME/mcp
+  {NAME} stdio https://new.example/mcp          launched by a desktop client
+  {NAME} stdio -- python server.py
+  {NAME} login https://new.example/mcp          log in ahead of time, from a terminal
+
+Every option can also come from the environment: --log-level is {ENV_PREFIX}LOG_LEVEL.
+"""
+_COMMANDS = {
+    "serve": "Listen on HTTP: /mcp for clients of both eras, and /sse for those of 2024-11-05",
+    "stdio": "Talk on stdin and stdout to the client that launched the bridge",
+    "login": "Log in to a protected server, and store the login for later runs",
+    "logout": "Revoke and remove what is stored for a server",
+}
+_LOGINS = ("login", "logout")
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        raise UsageError(f"{message}. See `{self.prog} --help`")
+
+
+def _groups(mode: str) -> Iterable[tuple[str, type[BaseModel], Iterable[str]]]:
+    yield "file", FileSettings, FileSettings.model_fields
+    if mode in _LOGINS:
+        yield "server", ServerSettings, ("header", "ca_file", "connect_timeout")
+    else:
+        if mode != "stdio":
+            yield "listener", ListenerSettings, ListenerSettings.model_fields
+        elsewhere = {"name", "url", "command", *Limits.model_fields, *LoginSettings.model_fields}
+        yield "server", ServerSettings, [name for name in ServerSettings.model_fields if name not in elsewhere]
+    yield "login", LoginSettings, LoginSettings.model_fields
+    yield "log", LogSettings, LogSettings.model_fields
+    if mode not in _LOGINS:
+        yield "limits", Limits, Limits.model_fields
+
+
+def _parser(mode: str) -> argparse.ArgumentParser:
+    """Only this command gets its flags, since adding them takes a noticeable part of a start."""
+    style = argparse.RawDescriptionHelpFormatter
+    parser = _Parser(NAME, description=_ABOUT, epilog=_EXAMPLES, formatter_class=style)
+    parser.add_argument("--version", action="version", version=f"{NAME} {__version__}")
+    commands = parser.add_subparsers(dest="mode", metavar="COMMAND", required=True, title="commands")
+    for name, about in _COMMANDS.items():
+        target = "URL" if name in _LOGINS else "URL | -- COMMAND [ARGUMENT ...]"
+        command = commands.add_parser(
+            name,
+            help=about,
+            description=about + ".",
+            usage=f"{NAME} {name} [options] ({target} | --config FILE)",
+            epilog=_EXAMPLES,
+            formatter_class=style,
+            allow_abbrev=False,
+        )
+        if name == mode:
+            command.add_argument("url", nargs="?", metavar="URL", help="The server's address, on any HTTP transport")
+            for group in _groups(name):
+                add_flags(command, *group)
+    return parser
+
+
+def parse(words: Sequence[str]) -> argparse.Namespace:
+    split = words.index("--") if "--" in words else len(words)
+    mode = words[0] if words else ""
+    if mode not in (*_COMMANDS, "-h", "--help", "--version"):
+        hint = advice(mode, _COMMANDS, f"See `{NAME} --help`")
+        raise UsageError(f"begin with a command: {', '.join(_COMMANDS)}. {hint}")
+    arguments, unknown = _parser(mode).parse_known_args(words[:split])
+    arguments.command, arguments.words = words[split + 1 :], words[1:split]
+    wrong = next((word for word in unknown if word.startswith("-")), None)
+    # After an unknown flag, what passed for the URL may be that flag's value.
+    if arguments.url and "://" not in arguments.url and not (wrong and words.index(wrong) < words.index(arguments.url)):
+        raise UsageError("a URL starts with http:// or https://, a command goes after --, and a file after --config")
+    if wrong:
+        raise UsageError(_unknown(wrong.partition("=")[0], mode))  # without its value, which may be a secret
+    if unknown:
+        raise UsageError("give one URL, or -- and a command")
+    return arguments
+
+
+def _unknown(wrong: str, mode: str) -> str:
+    flags = {name: [flag(field) for *_, fields in _groups(name) for field in fields] for name in _COMMANDS}
+    if other := next((name for name in flags if wrong in flags[name]), None):
+        return f"{wrong} is an option of {other}, not of {mode}"
+    return f"unknown option {wrong}. {advice(wrong, flags[mode], 'See --help')}"

@@ -1,0 +1,1 @@
+"""From flags, variables and a config file to one `Settings`."""

@@ -1,0 +1,32 @@
+"""What each source of settings gives: values that remember where they were written."""
+
+from collections.abc import Iterable
+from typing import NamedTuple, get_origin
+
+from bridge.config import FileSettings, ListenerSettings, LogSettings, ServerSettings
+
+FIELDS = {
+    name: field
+    for model in (FileSettings, ListenerSettings, LogSettings, ServerSettings)
+    for name, field in model.model_fields.items()
+    if name != "name"
+}
+LISTS = {name for name, field in FIELDS.items() if get_origin(field.annotation) is tuple}
+
+
+class Given(NamedTuple):
+    value: object
+    source: str
+
+
+Layer = dict[str, Given]
+
+
+def nearest(word: str, known: Iterable[str], likeness: float = 0.6) -> str | None:
+    from difflib import get_close_matches
+
+    return next(iter(get_close_matches(word, list(known), 1, likeness)), None)
+
+
+def advice(word: str, known: Iterable[str], otherwise: str) -> str:
+    return f"Did you mean {meant}?" if (meant := nearest(word, known)) else otherwise

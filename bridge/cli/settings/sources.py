@@ -1,0 +1,114 @@
+"""The order of the sources: a flag, its variable, the server's table in the file, the top of the file, the default."""
+
+import argparse
+import os
+from collections.abc import Sequence
+from typing import Any
+
+from pydantic import BaseModel, ValidationError
+
+from bridge.cli.options import ONE_TO_A_LINE, UsageError, flag
+from bridge.cli.settings.layers import FIELDS, LISTS, Given, Layer, advice, nearest
+from bridge.config import ENV_PREFIX, FileSettings, ListenerSettings, LogSettings, ServerSettings, Settings
+
+_VARIABLES = {ENV_PREFIX + name.upper(): name for name in FIELDS if name != "command"}
+_OF_ONE_SERVER = ("header", "env", "cwd", "login", "scope", "client_id", "client_secret", "client_key_file", "resource")
+"""Shared out, these would hand one server's credentials to the others."""
+
+
+class Sources:
+    def __init__(self, arguments: argparse.Namespace) -> None:
+        self.doubts = list(_misspelt_variables())
+        """What looks like a mistake, but may be meant for another program."""
+        self._listens = "port" in arguments
+        self._outer = _variables() | _flags(arguments)
+        choice = FileSettings.model_construct(**_values(self._outer, FileSettings))
+        self.file = None
+        if choice.config:
+            from bridge.cli.settings.file import ConfigFile
+
+            self.file = ConfigFile(choice.config, self.doubts)
+        self._top = self.file.top if self.file else {}
+        self.names = self._pick(choice.server)
+
+    def _pick(self, wanted: Sequence[str]) -> list[str]:
+        if not (self.file and self.file.names):
+            if self.file and not {"url", "command"} & {*self._top, *self._outer}:
+                raise UsageError(f"{self.file.shown} names no server. Add a [servers.NAME] table, or `mcpServers`")
+            if wanted:
+                raise UsageError("--server picks among the servers of a --config file")
+            return [""]
+        for name in wanted:
+            if name not in self.file.names:
+                hint = advice(name, self.file.names, f"It has {', '.join(self.file.names)}")
+                raise UsageError(f"{self.file.shown} has no server {name!r}. {hint}")
+        if not (picked := list(dict.fromkeys(wanted)) or self.file.enabled):
+            raise UsageError(f"{self.file.shown}: every server is disabled")
+        shared = self._top | self._outer
+        if target := shared.get("url") or shared.get("command"):
+            raise UsageError(
+                f"{target.source} names a server beside those of {self.file.shown}. Give only one of the two"
+            )
+        if len(picked) > 1 and (own := next((shared[name] for name in _OF_ONE_SERVER if name in shared), None)):
+            raise UsageError(
+                f"{own.source} is for one server. Put it in that server's entry, or pick one with --server"
+            )
+        return picked
+
+    def settings(self, *names: str) -> Settings:
+        """Only the named servers' entries are looked at, so a mistake in another does no harm."""
+        shared, servers = self._top | self._outer, [self._server(name) for name in names]
+        given = {
+            "listener": _values(shared, ListenerSettings) if self._listens else {},
+            "log": _values(shared, LogSettings),
+            "servers": [_values(layer, ServerSettings) for layer in servers],
+        }
+        try:
+            return Settings.model_validate(given)
+        except ValidationError as error:
+            first = error.errors()[0]
+        part, *path = first["loc"]
+        layer = servers[int(path.pop(0))] if part == "servers" else shared
+        blamed = layer.get(str(path[0]) if path else "name")
+        why = first["msg"].removeprefix("Value error, ")
+        raise UsageError(f"{blamed.source}: {why}" if blamed else why)
+
+    def _server(self, name: str) -> Layer:
+        layers = (self._top, self.file.server(name) if self.file and name else {}, self._outer)
+        merged = layers[0] | layers[1] | layers[2]
+        # Denying one more tool must not bring the others back.
+        if denied := [layer["deny_tool"].value for layer in layers if "deny_tool" in layer]:
+            patterns = [pattern for each in denied for pattern in (each if isinstance(each, list) else [each])]
+            merged["deny_tool"] = merged["deny_tool"]._replace(value=patterns)
+        return merged
+
+
+def _values(layer: Layer, model: type[BaseModel]) -> dict[str, Any]:
+    return {name: given.value for name, given in layer.items() if name in model.model_fields}
+
+
+def _flags(arguments: argparse.Namespace) -> Layer:
+    spelt = {"url": "the server's URL", "command": "the command after --"}
+    return {
+        name: Given(value, spelt.get(name) or flag(name))
+        for name, value in vars(arguments).items()
+        if name in FIELDS and value not in (None, [])
+    }
+
+
+def _variables() -> Layer:
+    layer = {}
+    for variable, name in _VARIABLES.items():
+        if text := os.environ.get(variable):
+            parts = text.strip().splitlines() if name in ONE_TO_A_LINE else text.split(",")
+            layer[name] = Given([part.strip() for part in parts] if name in LISTS else text, variable)
+    return layer
+
+
+def _misspelt_variables() -> list[str]:
+    unknown = (variable for variable in os.environ if variable.startswith(ENV_PREFIX) and variable not in _VARIABLES)
+    return [
+        f"{variable} is no setting. Did you mean {ENV_PREFIX}{meant.upper()}?"
+        for variable in unknown
+        if (meant := nearest(variable.removeprefix(ENV_PREFIX).lower(), _VARIABLES.values(), 0.75))
+    ]

@@ -1,0 +1,50 @@
+"""A config file's text as tables: TOML, or JSON with comments and trailing commas."""
+
+import json
+import re
+import tomllib
+from pathlib import Path
+from typing import Any
+
+import pyjson5
+
+_LONE_BACKSLASH = re.compile(r'^[^/\n]*"[A-Za-z]:(\\)[^"\\/bfnrtu]', re.MULTILINE)
+"""A Windows path as it is typed in a shell. JSON5 would drop the backslash in silence."""
+_BACKSLASH_ADVICE = "Write each backslash of a path twice, or use /"
+
+
+def read_text(path: Path) -> str:
+    data = path.read_bytes()
+    return data.decode(json.detect_encoding(data))
+
+
+def is_json(path: Path, text: str) -> bool:
+    return path.suffix.lower().startswith(".json") or text.lstrip().startswith(("{", "/"))
+
+
+def parse_toml(text: str) -> dict[str, Any]:
+    """Like its sibling, raises a `ValueError` that gives the place and quotes no value."""
+    try:
+        return tomllib.loads(text)
+    except tomllib.TOMLDecodeError as error:
+        about_escapes = re.match("Unescaped|Invalid hex", str(error))
+        raise ValueError(f"{error}. {_BACKSLASH_ADVICE}" if about_escapes else str(error)) from None
+
+
+def parse_json(text: str) -> dict[str, Any]:
+    if found := _LONE_BACKSLASH.search(text):
+        raise ValueError(f"Invalid escape {_place(text, found.start(1))}. {_BACKSLASH_ADVICE}")
+    try:
+        document = pyjson5.decode(text, maxdepth=100)
+    except pyjson5.Json5DecoderException as error:
+        near = re.search(r"near (\d+)", error.message or "")
+        position = int(near[1]) - 1 if near and not isinstance(error, pyjson5.Json5EOF) else len(text.rstrip())
+        raise ValueError(f"Invalid JSON {_place(text, position)}. Look for a missing comma, quote or bracket") from None
+    if not isinstance(document, dict):
+        raise ValueError('Write it as {"mcpServers": {"NAME": {...}}}')
+    return document
+
+
+def _place(text: str, position: int) -> str:
+    place = json.JSONDecodeError("", text, max(position, 0))
+    return f"(at line {place.lineno}, column {place.colno})"
