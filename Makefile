@@ -60,7 +60,7 @@ docs: $(READY)
 
 lock:
 	$(BIN)/uv pip compile --quiet --universal --python-version 3.11 --no-annotate \
-		--custom-compile-command 'make lock' --group dev pyproject.toml -o requirements.lock
+		--custom-compile-command 'make lock' --group dev --all-extras pyproject.toml -o requirements.lock
 
 clean:
 	rm -rf .venv .fuzz .interop .hypothesis .mypy_cache .pytest_cache .ruff_cache dist
