@@ -145,18 +145,20 @@ def mirror(request: Request, mirrors: tuple[Mirror, ...]) -> Request:
     return Request(request.method, params, request.meta, headers)
 
 
-def unequal_header(sent: Mapping[str, str], expected: Mapping[str, str], mirrors: tuple[Mirror, ...]) -> str | None:
-    """The first header that a client got wrong, where `expected` comes from `mirror`."""
+def unequal_header(sent: Mapping[str, str], request: Request, mirrors: tuple[Mirror, ...]) -> str | None:
+    """The first header that a client got wrong."""
+    params = dict(request.params)
     for each in mirrors:
-        key = each.header.lower()
-        if key not in sent and key not in expected:
-            continue
-        got, wanted = decode_value(sent.get(key)), decode_value(expected.get(key))
-        if got is None or wanted is None or not (got == wanted or _same_number(got, wanted)):
+        argument = _argument(params, ("arguments", *each.path))
+        if not _stands_for(sent.get(each.header.lower()), argument):
             return each.header
     return None
 
 
-def _same_number(header: str, argument: str) -> bool:
-    """`42.0` stands for the integer 42."""
-    return (found := _WHOLE_NUMBER.fullmatch(header)) is not None and found[1] == argument
+def _stands_for(header: str | None, argument: Raw | None) -> bool:
+    if (wanted := _as_text(argument)) is None:
+        return header is None
+    got = decode_value(header)
+    if got and as_integer(argument) is not None and (whole := _WHOLE_NUMBER.fullmatch(got)):
+        got = whole[1]  # 42.0 is the integer 42, but not the text "42"
+    return got == wanted

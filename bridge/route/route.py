@@ -140,5 +140,5 @@ def _compare(request: Request, tool: ToolFacts) -> tuple[Request, str | None]:
     if not tool.mirrors:
         return request, None
     expected = headers.mirror(request, tool.mirrors)
-    unequal = headers.unequal_header(request.mirrored or {}, expected.mirrored or {}, tool.mirrors)
+    unequal = headers.unequal_header(request.mirrored or {}, expected, tool.mirrors)
     return Request(request.method, expected.params, request.meta, request.mirrored), unequal

@@ -3,7 +3,7 @@ from msgspec import Raw
 from multidict import CIMultiDict
 
 from bridge.protocol.errors import RpcError
-from bridge.protocol.headers import Mirror, decode_value, encode_value, mirror, mirrored, read_mirrors, unequal_header
+from bridge.protocol.headers import Mirror, decode_value, encode_value, mirrored, read_mirrors, unequal_header
 from bridge.protocol.interfaces import Request
 from bridge.protocol.raw import raw
 
@@ -64,6 +64,7 @@ def test_an_invalid_annotation_is_refused_with_the_reason(properties, why):
         (b'"eu"', None, False),
         (b"null", "eu", False),
         (b'["eu"]', "eu", False),
+        (b'"42"', "42.0", False),
         (b'"1.10"', "1.1", False),
         (b"9007199254740993", "9007199254740992", False),
     ],
@@ -71,4 +72,4 @@ def test_an_invalid_annotation_is_refused_with_the_reason(properties, why):
 def test_a_header_must_equal_its_argument(argument, header, equal):
     request = Request("tools/call", {"arguments": Raw(b'{"region":%s}' % argument)}, {})
     sent = {} if header is None else {"mcp-param-region": header}
-    assert unequal_header(sent, mirror(request, REGION).mirrored, REGION) == (None if equal else "Mcp-Param-Region")
+    assert unequal_header(sent, request, REGION) == (None if equal else "Mcp-Param-Region")
