@@ -77,7 +77,7 @@ async def event_stream(request, **headers):
     return response
 
 
-async def until_the_restart_is_seen(server):
+async def until_closed_connections_are_seen(server):
     """A round trip through the loop that the bridge runs in, which by then has seen its idle connections close."""
     async with aiohttp.ClientSession() as http, http.head(server.target["url"]):
         pass

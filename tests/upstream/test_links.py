@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.kit.words import NEW, OLD, form, message, text
+from tests.kit.words import NEW, NS, OLD, form, message, text
 from tests.upstream.support import (
     NEW_CHILD,
     OLD_CHILD,
@@ -73,3 +73,14 @@ async def test_a_silent_listening_stream_outlasts_the_call_timeout(connect, clie
         "notifications/tools/list_changed"
     )
     await client.gets("notifications/tools/list_changed")
+
+
+async def test_the_progress_of_a_task_outlasts_the_response(connect):
+    client, server = await connect(
+        f"{OLD}/sse", OLD_CHILD, {"tasks": {"requests": {"tools": {"call": {}}}}}, extension=[NS + "tasks"]
+    )
+    call, run = await started(client, server, task={}, _meta={"progressToken": "p"})
+    run.answer(task={"taskId": "t", "status": "working"})
+    await call.result()
+    run.progress(1)
+    await client.gets("notifications/progress", progressToken="p", progress=1)

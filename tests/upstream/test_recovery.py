@@ -21,7 +21,7 @@ from tests.upstream.support import (
     silence,
     started,
     takes_subscriptions,
-    until_the_restart_is_seen,
+    until_closed_connections_are_seen,
     works,
 )
 
@@ -63,7 +63,7 @@ async def test_calls_go_on_through_a_migration_and_its_rollback(connect, client,
     assert ("Mcp-Session-Id" in (await works(client, server)).headers) == issues_ids
     for revision in (NEW, OLD):
         await server.restart(revision)
-        await until_the_restart_is_seen(server)
+        await until_closed_connections_are_seen(server)
         assert (await works(client, server)).headers["MCP-Protocol-Version"] == revision
     assert len(server.got("tools/call")) == 3
 
@@ -222,7 +222,7 @@ async def test_concurrent_calls_all_follow_a_change_of_era(connect, client, serv
     client, server = await connect(client, server)
     await works(client, server)
     await server.restart(becomes)
-    await until_the_restart_is_seen(server)
+    await until_closed_connections_are_seen(server)
     server.echoes()
     await asyncio.gather(*(client.calls("tools/call", name="echo") for _ in range(10)))
     assert len(server.got("tools/call")) == 11
@@ -270,3 +270,45 @@ async def test_an_answer_goes_with_the_token_that_the_client_has_by_then(connect
     server.intercept, client.headers["Authorization"] = check_token, "Bearer new"
     await question.answer(action="decline")
     assert (await asked)["result"] == {"action": "decline"}
+
+
+@both_eras
+async def test_a_rollback_to_a_server_that_fails_on_strangers_is_noticed(connect, client):
+    client, server = await connect(client, NEW)
+    await works(client, server)
+
+    async def crash(request, body):
+        return web.Response(status=500) if "Mcp-Method" in request.headers else None
+
+    await server.restart(OLD)
+    server.intercept = crash
+    await until_closed_connections_are_seen(server)
+    assert "may have run" in (await (await client.sends("tools/call", name="work")).error())["message"]
+    await server.gets("initialize")
+    await soon(server.sessions[0].ended.wait())
+    await works(client, server)
+
+
+@both_eras
+@servers(OLD, NEW)
+async def test_an_idle_connection_that_the_server_has_closed_costs_no_call(connect, client, server):
+    client, server = await connect(client, server)
+    await works(client, server)
+    [request for request in server.requests if request.method == "POST"][-1].transport.close()
+    await until_closed_connections_are_seen(server)
+    await works(client, server)
+
+
+async def test_a_server_that_polls_is_followed_for_as_long_as_it_takes(connect):
+    client, server = await connect(NEW, OLD)
+    call, run = await started(client, server)
+    late = event({"jsonrpc": "2.0", "id": run.id, "result": {"content": []}}).decode()
+    polls = [plain(200, body, content_type="text/event-stream") for body in [late, *[": not yet\n\n"] * 5]]
+
+    async def poll(request, body):
+        return await polls.pop()(request, body) if "Last-Event-ID" in request.headers else None
+
+    server.intercept = poll
+    run.send(b"id: e1\nretry: 1\ndata:\n\n")
+    run.send(None)
+    assert (await call.result())["content"] == []
