@@ -6,6 +6,7 @@ from collections.abc import Container
 from typing import Annotated, Literal, Self
 
 from pydantic import (
+    AfterValidator,
     BaseModel,
     BeforeValidator,
     ConfigDict,
@@ -27,6 +28,8 @@ _OWN_HEADERS = (
     "mcp-method",
     "mcp-name",
 )
+CREDENTIAL_HEADERS = ("Authorization", "X-API-Key", "Api-Key")
+_CREDENTIALS = {name.lower() for name in CREDENTIAL_HEADERS}
 
 Seconds = Annotated[float, Field(gt=0, allow_inf_nan=False)]
 
@@ -65,12 +68,17 @@ def _expanded(text: object) -> object:
     return expand(text) if isinstance(text, str) else text
 
 
-def _header(text: object) -> tuple[str, str]:
-    name, colon, rest = (part.strip() for part in str(text).partition(":"))
-    if not (colon and re.fullmatch(r"[\w!#$%&'*+.^`|~-]+", name, re.ASCII)):
-        raise ValueError('write it as "Name: value"')
+def _header_name(name: str, form: str = "a header's name") -> str:
+    if not re.fullmatch(r"[\w!#$%&'*+.^`|~-]+", name, re.ASCII):
+        raise ValueError(f"write it as {form}")
     if name.lower() in _OWN_HEADERS:
         raise ValueError(f"the bridge writes {name} itself")
+    return name
+
+
+def _header(text: object) -> tuple[str, str]:
+    name, colon, rest = (part.strip() for part in str(text).partition(":"))
+    _header_name(name if colon else "", '"Name: value"')
     if not (value := expand(rest).strip()).replace("\t", " ").isprintable():
         raise ValueError(f"the value of {name} holds a line break or a control character")
     return name, value
@@ -83,6 +91,18 @@ def _variable(text: object) -> tuple[str, str]:
     return name, expand(value)
 
 
+def _header_variable(text: object) -> tuple[str, str]:
+    header, _, variable = str(text).partition("=")
+    return _header_name(header if variable.isidentifier() else "", "HEADER=VARIABLE"), variable
+
+
+def named_key(text: object) -> tuple[str, str]:
+    if not (found := re.fullmatch(r"([\w.@-]+)=(?!=)([!-+\--~]+)", str(_expanded(text)))):
+        raise ValueError("write it as NAME=KEY, with a key of ASCII that has no space or comma")
+    return found[1], found[2]
+
+
+HeaderName = Annotated[str, AfterValidator(lambda name: _header_name(name))]
 Header = Annotated[tuple[str, SecretStr], BeforeValidator(_header)]
 Variable = Annotated[tuple[str, SecretStr], BeforeValidator(_variable)]
 
@@ -159,7 +179,57 @@ class LoginSettings(_Model):
         return self
 
 
-class ServerSettings(Limits, LoginSettings):
+class AccessSettings(_Model):
+    """Who may call a served server, and what of a request's headers reaches it."""
+
+    api_key: tuple[Annotated[tuple[str, SecretStr], BeforeValidator(named_key)], ...] = Field(
+        (), description="Admit the caller who presents this key, written NAME=KEY; ${VAR} is filled in"
+    )
+    api_key_file: str | None = Field(None, description="A file with one NAME=KEY to a line")
+    issuer: str | None = Field(None, description="Admit callers with a JWT from this OAuth issuer")
+    jwks_url: str | None = Field(None, repr=False, description="The issuer's keys (default: as its metadata says)")
+    audience: tuple[str, ...] = Field((), description="Accept tokens for this audience (default: the bridge's address)")
+    require_scope: tuple[Annotated[str, Field(pattern=r"^[!#-\[\]-~]+$")], ...] = Field(
+        (), description="Refuse tokens that lack this scope"
+    )
+    pass_token: bool = Field(False, description="Bridge and server are one resource, so the server gets the token too")
+    caller_header: HeaderName | None = Field(None, description="The header in which a trusted ingress names the caller")
+    forward_header: tuple[HeaderName, ...] = Field((), description="Pass this header of each request on to the server")
+    header_env: tuple[Annotated[tuple[str, str], BeforeValidator(_header_variable)], ...] = Field(
+        (), description="Put a header into the environment of the caller's own child, written HEADER=VARIABLE"
+    )
+    oauth_path: tuple[Annotated[str, Field(pattern=r"^/[^/]")], ...] = Field(
+        (), description="Also relay this path and those below it, for the pages of a server's own login"
+    )
+
+    _urls = field_validator("issuer", "jwks_url")(_checked_url)
+
+    @property
+    def checks_credentials(self) -> bool:
+        return bool(self.api_key or self.api_key_file or self.issuer)
+
+    @property
+    def keeps_tokens(self) -> bool:
+        """A caller's token is for the bridge, and the server never sees it."""
+        return self.checks_credentials and not self.pass_token
+
+    @property
+    def verifies_callers(self) -> bool:
+        return self.checks_credentials or self.caller_header is not None
+
+    @model_validator(mode="after")
+    def _whole_access(self) -> Self:
+        if not self.issuer and (self.jwks_url or self.audience or self.require_scope):
+            raise ValueError("--jwks-url, --audience and --require-scope need an --issuer")
+        chosen = {name.lower() for name in (*self.forward_header, *dict(self.header_env))}
+        if self.checks_credentials and chosen & _CREDENTIALS:
+            raise ValueError("a header that may hold the bridge's own key or token is not passed on. See --pass-token")
+        if {name.lower() for name in self.forward_header} & {"host", "accept", "content-type", "connection", "cookie"}:
+            raise ValueError("--forward-header cannot take Host, Accept, Content-Type, Connection or Cookie")
+        return self
+
+
+class ServerSettings(Limits, LoginSettings, AccessSettings):
     """One server, and how the bridge treats it."""
 
     name: str = Field("", description="Its key in the config file. A server from the command line has none")
@@ -191,7 +261,23 @@ class ServerSettings(Limits, LoginSettings):
             raise ValueError("--env and --cwd are for a command. A server at a URL takes --header")
         if self.command and (self.header or self.login not in (None, "off")):
             raise ValueError("--header and --login are for a URL. A command takes --env")
+        if self.command and (self.forward_header or self.pass_token or self.oauth_path):
+            raise ValueError("--forward-header, --pass-token and --oauth-path are for a URL. See --header-env")
+        if self.header_env and (self.url or self.isolation in ("single", "pool")):
+            raise ValueError("--header-env needs a command whose children are not shared, as with --isolation caller")
         return self
+
+    @property
+    def has_own_key(self) -> bool:
+        """The server takes every caller for the holder of a configured credential."""
+        url = URL(self.url or "")
+        return bool(url.user or url.password) or any(name.lower() in _CREDENTIALS for name, _ in self.header)
+
+    @property
+    def relays_login(self) -> bool:
+        """Clients log in for the server itself."""
+        displaced = any(name.lower() == "authorization" for name, _ in self.header)
+        return bool(self.url) and not (self.issuer or self.keeps_tokens or displaced)
 
 
 class ListenerSettings(_Model):
