@@ -14,25 +14,25 @@ from bridge.upstream.link import Link
 
 
 class LegacySession:
-    __slots__ = ("_link", "greeting")
+    __slots__ = ("greeting", "link")
 
     def __init__(self, link: Link, greeting: Greeting) -> None:
-        self._link, self.greeting = link, greeting
+        self.link, self.greeting = link, greeting
 
     async def begin(self, caller: Caller) -> None:
         # A server may speak the moment that it hears `initialized`, so the stream for that opens first.
-        await self._link.listen()
+        await self.link.listen()
         with suppress(Rejected):  # some servers know no notifications, and work all the same
-            await self._link.notify(names.INITIALIZED, {}, caller)
+            await self.link.notify(names.INITIALIZED, {}, caller)
 
     async def call(self, request: Request, caller: Caller, sink: Sink) -> Fields:
-        return await self._link.call(request, caller, sink)
+        return await self.link.call(request, caller, sink)
 
     async def notify(self, method: str, params: Fields, caller: Caller) -> None:
-        await self._link.notify(method, params, caller)
+        await self.link.notify(method, params, caller)
 
     def close(self) -> None:
-        self._link.close()
+        self.link.close()
 
 
 async def initialize(link: Link, hello: Hello, caller: Caller, extensions: Collection[str]) -> LegacySession:
