@@ -23,6 +23,7 @@ def choose():
     )
     parser.add_argument("names", nargs="*", metavar="GROUP", help="a group, or the start of a case's name; * is wild")
     names = parser.parse_args().names or [""]
+    install()  # first, since the suite itself lists its scenarios
     cases = [replace(case, name=f"{group.__name__}/{case.name}") for group in GROUPS for case in group()]
     for name in names:
         if not any(fnmatch(case.name, f"{name}*") for case in cases):
@@ -78,5 +79,4 @@ async def report(cases):
 
 if __name__ == "__main__":
     chosen = choose()
-    install()
     sys.exit(1 if asyncio.run(report(chosen)) else 0)

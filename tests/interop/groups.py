@@ -3,7 +3,7 @@
 import json
 from functools import partial
 
-from . import suite
+from . import logins, suite
 from .case import Case, Check
 from .expect import Contains
 from .fixtures import FIXTURES, converse
@@ -151,4 +151,4 @@ def chain():
         yield _scored(f"{names[era]}/suite-{revision}", _chained, era)
 
 
-GROUPS = [controls, conformance, period, published, chain, tasks]
+GROUPS = [controls, conformance, period, published, chain, tasks, logins.client, logins.browser]

@@ -13,7 +13,7 @@ from yarl import URL
 from . import suite
 from .case import Case, Check
 from .fixtures import FIXTURES
-from .install import NODE, NPM, PEERS
+from .install import HOME, NODE, NPM, PEERS
 from .remote import CLIENTS, MODERN, Remote
 from .stage import BRIDGE, Endpoint
 from .steps import request
@@ -43,12 +43,9 @@ def _equal(name, found, expected):
 
 
 async def _whole_login(stage):
-    if not (chromium := shutil.which("chromium") or shutil.which("chromium-browser")):
-        yield Check("finds a browser", "chromium is not on PATH")
-        return
     server = await stage.server("http", FIXTURES["modern"])
     gate = await stage.server("http", ["env", f"UPSTREAM={server.target}", NODE, NPM / "protected.mjs"])
-    person = shlex.join(map(str, [NODE, NPM / "person.mjs", chromium, "%s"]))
+    person = shlex.join(map(str, [NODE, NPM / "person.mjs", shutil.which("chromium"), "%s"]))
     bridge = Endpoint("stdio", ["env", f"BROWSER={person}", str(BRIDGE), "stdio", gate.target])
 
     async def tell_gate(path):
@@ -59,7 +56,7 @@ async def _whole_login(stage):
         app = await Remote.start(stage, CLIENTS["ts-1.32.3"], bridge, stage.folder)
         yield Check(name, await app.attempt(request("connect")))
         await tell_gate("/expire")
-        yield Check("renews its token", await app.attempt(request("ping")) or await app.attempt(request("tools/list")))
+        yield Check("renews its token", await app.attempt(request("tools/list")))
     await (await stage.start("logout", [BRIDGE, "logout", gate.target])).wait()
     grants = ["authorization_code", "refresh_token", "refresh_token", "revoked"]
     yield _equal("is granted tokens, and gives them up", await tell_gate("/events"), grants)
@@ -68,6 +65,18 @@ async def _whole_login(stage):
             await asyncio.sleep(0.05)
     pages = (stage.folder / "pages.txt").read_text().splitlines()
     yield _equal("shows one page", pages, ["mcp-compat-bridge is logged in. You can close this tab."])
+
+
+async def _confined_login(stage):
+    """In a network that has only loopback: no flag stops Chromium from looking for a route to a public address."""
+    if missing := [program for program in ["chromium", "unshare", "ip"] if not shutil.which(program)]:
+        excuse = None if sys.platform == "linux" else "it needs Linux"
+        yield Check("finds its programs", f"not on PATH: {', '.join(missing)}", excuse)
+        return
+    inside = ["sh", "-c", 'ip link set lo up && exec "$@"', "sh", sys.executable, "-m", __name__]
+    process = await stage.start("confined", ["unshare", "-rn", *inside], {"PYTHONPATH": str(HOME.parent)}, piped=True)
+    for check in json.loads(await process.stdout.read()):
+        yield Check(**check)
 
 
 def client():
@@ -80,4 +89,9 @@ def client():
 
 def browser():
     """A period client logs in through the bridge, with Chromium, at oidc-provider."""
-    yield Case("oidc-provider", _whole_login, alone=True)
+    yield Case("oidc-provider", _confined_login, alone=True)
+
+
+if __name__ == "__main__":
+    checks, _, _ = asyncio.run(Case("browser/oidc-provider/inside", _whole_login).run())
+    print(json.dumps([vars(check) for check in checks]))

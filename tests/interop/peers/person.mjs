@@ -5,7 +5,7 @@ import { chromium } from "playwright-core";
 const [executablePath, link] = process.argv.slice(2);
 const browser = await chromium.launch({
   executablePath,
-  // The rule fails every other host, whether a page or the browser itself asks for it.
+  // The login pages name a font on another host.
   args: ["--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1", "--no-proxy-server", "--disable-quic", "--disable-gpu"],
 });
 try {

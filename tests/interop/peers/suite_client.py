@@ -69,6 +69,8 @@ class App:
     def use_everything(self):
         offered = self.connect()["capabilities"]
         tools = self.request("tools/list").get("tools", []) if "tools" in offered else []
+        if SCENARIO == "json-schema-ref-no-deref":  # its server lists a tool that it cannot run
+            return
         for call in CONTEXT.get("toolCalls") or map(sample_call, tools):
             self.request("tools/call", **call)
         for resource in self.request("resources/list")["resources"] if "resources" in offered else []:
