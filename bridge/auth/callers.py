@@ -5,9 +5,10 @@ from collections.abc import Mapping
 
 from multidict import istr
 
-from bridge.protocol.interfaces import LOCAL_USER, STRANGER, Caller
+from bridge.config import CREDENTIAL_HEADERS
+from bridge.protocol.interfaces import LOCAL_USER, STRANGER, Caller, Pairs
 
-_CREDENTIALS = tuple(map(istr, ("Authorization", "X-API-Key", "Api-Key")))
+_CREDENTIALS = tuple(map(istr, CREDENTIAL_HEADERS))
 _FORWARDING = tuple(
     map(
         istr,
@@ -25,14 +26,21 @@ _FORWARDING = tuple(
 )
 
 
+def credentials(headers: Mapping[str, str]) -> Pairs:
+    return tuple((name, value) for name in _CREDENTIALS if (value := headers.get(name)))
+
+
+def digest(*parts: object) -> str:
+    return hashlib.sha256(repr(parts).encode()).hexdigest()
+
+
 def identify(headers: Mapping[str, str], *, local: bool) -> Caller:
     """A credential is never read, only compared: it is for the server to say what it is worth.
 
     `local` says that the listener and the name that the request used for it are both this machine's alone.
     """
-    if given := tuple((name, value) for name in _CREDENTIALS if (value := headers.get(name))):
-        digest = hashlib.sha256(repr(given).encode()).hexdigest()
-        return Caller(digest, given, digest)
+    if given := credentials(headers):
+        return Caller(id := digest(given), given, id)
     if local and not any(map(headers.__contains__, _FORWARDING)):
         return LOCAL_USER
     return STRANGER

@@ -9,6 +9,7 @@ from contextlib import asynccontextmanager
 from aiohttp import web
 from yarl import URL
 
+from bridge.auth.served.errors import BadSetup
 from bridge.cli.options import UsageError
 from bridge.cli.wiring import open_desks
 from bridge.config import MIB, ListenerSettings, ServerSettings
@@ -33,14 +34,17 @@ async def serve(listener: ListenerSettings, servers: Sequence[ServerSettings], s
 
 def check_exposure(listener: ListenerSettings, server: ServerSettings) -> None:
     which = f"server {server.name!r}: " if server.name else ""
-    if server.command and server.isolation is None and not is_private(listener):
+    if is_private(listener) or server.verifies_callers:
+        return
+    if server.command and server.isolation is None:
         raise UsageError(
             f"{which}a command would be served beyond this machine, with nothing to say who may call it. "
-            "If something in front of the bridge sees to that, choose an --isolation"
+            "Give --api-key, --issuer or --caller-header. If something in front of the bridge sees to that, "
+            "choose an --isolation"
         )
-    if server.login not in (None, "off") and not is_private(listener):
+    if server.login not in (None, "off"):
         raise UsageError(
-            f"{which}--login serves only this machine's user, whom a listener beyond loopback cannot recognise"
+            f"{which}beyond loopback, --login serves only verified callers. Give --api-key, --issuer or --caller-header"
         )
 
 
@@ -49,7 +53,10 @@ async def listening(listener: ListenerSettings, *servers: ServerSettings) -> Asy
     for server in servers:
         check_exposure(listener, server)
     async with open_desks(*servers) as desks:
-        front = HttpFront(listener, desks)
+        try:
+            front = HttpFront(listener, desks)
+        except BadSetup as error:
+            raise UsageError(str(error)) from None
         handler = web.Server(
             front.handle, handler_cancellation=True, access_log=None, max_field_size=_HEADER_BYTES, read_bufsize=MIB
         )

@@ -68,16 +68,23 @@ class Guard:
             raise RpcError(INVALID_REQUEST, why, status=403)
         if (given := request.headers.get(hdrs.ORIGIN)) is None:
             return []
+        if allowed := self.cors(request):
+            return allowed
         origin = _origin_of(given)
-        if self._any_origin or origin in self._origins:
-            return [
-                (hdrs.ACCESS_CONTROL_ALLOW_ORIGIN, given),
-                (hdrs.ACCESS_CONTROL_EXPOSE_HEADERS, _EXPOSED),
-                (hdrs.VARY, hdrs.ORIGIN),
-            ]
         if origin is not None and is_loopback(origin.host or "") and request.method != hdrs.METH_OPTIONS:
             return []
         raise RpcError(INVALID_REQUEST, "Requests from this Origin are not allowed. See --allow-origin", status=403)
+
+    def cors(self, request: web.BaseRequest) -> list[tuple[str, str]]:
+        """What lets a named origin's page read the response, be that a refusal."""
+        given = request.headers.get(hdrs.ORIGIN)
+        if given is None or not (self._any_origin or _origin_of(given) in self._origins):
+            return []
+        return [
+            (hdrs.ACCESS_CONTROL_ALLOW_ORIGIN, given),
+            (hdrs.ACCESS_CONTROL_EXPOSE_HEADERS, _EXPOSED),
+            (hdrs.VARY, hdrs.ORIGIN),
+        ]
 
 
 def preflight_headers(request: web.BaseRequest) -> list[tuple[str, str]]:

@@ -1,6 +1,7 @@
 """The HTTP listener's handler: the guard, the caller, and which server and transport a path belongs to."""
 
 import asyncio
+import re
 from collections.abc import Sequence
 from urllib.parse import unquote
 
@@ -16,6 +17,8 @@ from bridge.front.mount import Handler, Mount
 from bridge.front.visit import Visit, refusal
 from bridge.protocol.errors import INVALID_REQUEST, RpcError
 
+_WELL_KNOWN = re.compile(r"/\.well-known/[^/]+")
+
 
 def is_private(settings: ListenerSettings) -> bool:
     """Whether only this machine's programs can reach the listener, as far as the bridge can know."""
@@ -27,13 +30,15 @@ class HttpFront:
         self._guard, self._private = Guard(settings), is_private(settings)
         # The public address may be given with or without the endpoint's own path.
         base = (settings.public_url or "").partition("?")[0].rstrip("/").removesuffix("/mcp").removesuffix("/sse")
-        self.mounts = [Mount(desk, base) for desk in desks]
+        self.mounts = [Mount(desk, base, private=self._private) for desk in desks]
         # A proxy in front may or may not strip its prefix.
         prefixes = {"", URL(base).path.rstrip("/")}
+        self._roots = [
+            (prefix + unquote(mount.path), mount) for prefix in sorted(prefixes)[::-1] for mount in self.mounts
+        ]
         self._places: dict[str, tuple[Mount, Handler]] = {
-            prefix + unquote(mount.path) + path + slash: (mount, handler)
-            for prefix in prefixes
-            for mount in self.mounts
+            root + path + slash: (mount, handler)
+            for root, mount in self._roots
             for path, handler in mount.handlers.items()
             for slash in ("", "/")
         }
@@ -43,22 +48,38 @@ class HttpFront:
         try:
             headers = self._guard.check(request)
         except RpcError as error:
-            return refusal(error)
+            return refusal(error, None, self._guard.cors(request))
+        if headers and request.method == hdrs.METH_OPTIONS:  # a preflight carries no credentials
+            return web.Response(status=204, headers=headers + preflight_headers(request))
         if (place := self._places.get(request.path)) is None:
-            nothing = RpcError(INVALID_REQUEST, f"Nothing is at this path. {self._hint}", status=404)
-            return refusal(nothing, None, headers)
+            return await self._elsewhere(request, headers)
         mount, handler = place
         if mount.path:
             bind_contextvars(server=mount.desk.name)  # for the log, also of all that the request starts
         local = self._private and is_local_name(request.headers.get(hdrs.HOST, "localhost"))
-        visit = Visit(request, identify(request.headers, local=local), headers, mount.keepalive)
+        visit, gate = None, mount.access.gate
         try:
-            if headers and request.method == hdrs.METH_OPTIONS:
-                headers += preflight_headers(request)
-                return visit.empty(204)
-            return await handler(visit)
+            caller = await gate.admit(request, local=local) if gate else identify(request.headers, local=local)
+            response = await handler(visit := Visit(request, caller, headers, mount.keepalive))
         except RpcError as error:
-            return refusal(error, visit.id, headers)
+            response = refusal(error, visit.id if visit else None, headers)
+        if response.status == 401:
+            mount.access.challenged(request, response)
+        return response
+
+    async def _elsewhere(self, request: web.BaseRequest, headers: list[tuple[str, str]]) -> web.Response:
+        """The rest can only be part of a login. A well-known name stands before the server's path, or after it."""
+        name = found[0] if (found := _WELL_KNOWN.match(request.path)) else ""
+        path = request.path.removeprefix(name)
+        root, mount = next((each for each in self._roots if f"{path}/".startswith(f"{each[0]}/")), ("", None))
+        try:
+            response = await mount.access.help_log_in(request, name + path.removeprefix(root)) if mount else None
+            if response is None:
+                raise RpcError(INVALID_REQUEST, f"Nothing is at this path. {self._hint}", status=404)
+        except RpcError as error:
+            return refusal(error, None, headers)
+        response.headers.extend(headers)
+        return response
 
     async def drain(self) -> None:
         await asyncio.gather(*(mount.drain() for mount in self.mounts))

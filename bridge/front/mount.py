@@ -5,6 +5,8 @@ from urllib.parse import quote
 
 from aiohttp import web
 
+from bridge.auth.served.address import Address
+from bridge.front.access import Access
 from bridge.front.desk import Desk
 from bridge.front.sse import Sse
 from bridge.front.stream import Stream
@@ -21,13 +23,15 @@ def path_of(name: str) -> str:
 
 
 class Mount:
-    def __init__(self, desk: Desk, public_base: str) -> None:
+    def __init__(self, desk: Desk, public_base: str, *, private: bool) -> None:
         self.desk, self.path = desk, path_of(desk.name)
+        self.access = Access(desk.route.settings, Address(public_base, self.path, private=private))
         self.keepalive: Ticker[Stream] = Ticker(desk.limits.keepalive / 2)
         self._streamable, self._sse = Streamable(desk), Sse(desk, f"{public_base}{self.path}/messages")
         self.handlers: dict[str, Handler] = {
             "/mcp": self._streamable.handle,
             "/sse": self._sse.stream,
+            "/mcp/sse": self._sse.stream,  # for a client that checks its address against a resource named /mcp
             "/messages": self._sse.post,
         }
 
@@ -35,3 +39,4 @@ class Mount:
         await self.desk.drain()
         self._streamable.close()
         self._sse.close()
+        self.access.close()

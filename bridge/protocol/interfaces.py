@@ -13,6 +13,8 @@ from bridge.protocol.errors import METHOD_NOT_FOUND, RpcError
 from bridge.protocol.handshake import Greeting
 from bridge.protocol.raw import Fields
 
+Pairs = tuple[tuple[str, str], ...]
+
 
 class Request(msgspec.Struct, gc=False):
     method: str
@@ -26,16 +28,24 @@ class Request(msgspec.Struct, gc=False):
 class Caller(msgspec.Struct, frozen=True, gc=False):
     id: str
     """Equal for requests of one caller. Empty for a stranger, who is never taken for anybody."""
-    headers: tuple[tuple[str, str], ...] = ()
-    """The credential that goes to an HTTP server."""
+    headers: Pairs = ()
+    """The credential and the chosen headers that go to an HTTP server."""
     credential: str = ""
     """A digest of those headers."""
+    local: bool = False
+    """This machine's user."""
+    verified: bool = False
+    """The bridge or its ingress has checked who this is, so the id outlasts a token and no other can claim it."""
+    variant: str = ""
+    """A digest of the chosen headers alone. Nothing is shared across variants."""
+    variables: Pairs = ()
+    """For the environment of a child that serves only this variant."""
 
     def __repr__(self) -> str:
         return f"Caller({self.id[:12]!r})"
 
 
-LOCAL_USER = Caller("local", credential="local")
+LOCAL_USER = Caller("local", credential="local", local=True)
 """Its credential is not a stranger's, since a stored login may go to the server in its name."""
 STRANGER = Caller("")
 

@@ -61,6 +61,7 @@ class Endpoint:
             self._headers[hdrs.AUTHORIZATION] = aiohttp.encode_basic_auth(given.user or "", given.password or "")
         self._configured = configured_headers(settings)
         self._key = self._configured.get(hdrs.AUTHORIZATION) or self._headers.get(hdrs.AUTHORIZATION)
+        self._keeps_tokens = settings.keeps_tokens
         self._network, self.patience = Network(settings.ca_file), Patience()
         logs_in = settings.login not in (None, "off") and not self._key
         self._bearer = Bearer(settings, self._network, self.patience) if logs_in else None
@@ -157,6 +158,11 @@ class Endpoint:
         if response.status == 401 and self._key and (hdrs.AUTHORIZATION in self._configured or not caller.headers):
             # Its challenge would send the client to log in, for a token that the key displaces.
             return Refused(f"The server refused the configured key ({status_of(response)}). Check --header, or the URL")
+        if response.status in AUTH_STATUSES and caller.verified and self._keeps_tokens:
+            # The caller's own key or token is good, and a challenge would make its client throw that away.
+            return Refused(
+                f"The server refused the bridge ({status_of(response)}). See --header, --login or --pass-token"
+            )
         message = f"The server refused the request: {status_of(response)}"
         return Refused(message, status=response.status, headers=relayed_headers(response))
 

@@ -1,0 +1,1 @@
+"""Who may call a served server: the bridge's own checks, or the server's login relayed."""

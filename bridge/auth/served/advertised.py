@@ -1,0 +1,65 @@
+"""What a protected server says of itself, and whether a client that came through the bridge will accept that."""
+
+import re
+from contextlib import suppress
+from typing import Any
+
+from yarl import URL
+
+from bridge.auth.login.addresses import covers
+from bridge.auth.login.challenge import Challenge
+from bridge.auth.login.discovery import _first as first_with
+from bridge.auth.login.discovery import provoke
+from bridge.auth.login.web import Web
+from bridge.auth.served.address import ISSUER_METADATA, RESOURCE_METADATA
+from bridge.config import ServerSettings
+from bridge.protocol.errors import Unreachable
+from bridge.system.network import Network
+
+
+async def mismatch(settings: ServerSettings, public_endpoint: str, challenge: Challenge | None = None) -> str | None:
+    """Why clients of this address will refuse to log in, and the ways out. None if there is no sign of that."""
+    if not settings.relays_login:
+        return None
+    web, resource = Web(settings, Network(settings.ca_file)), None
+    with suppress(Unreachable):
+        named = path_in((challenge or await provoke(web)).metadata_url)
+        places = [*([named] if named else []), *resource_places(web.server)]
+        if reply := await first_with(web, [f"{web.server.origin()}{path}" for path in places], "resource"):
+            resource = str(reply.body["resource"])
+    if resource is None or covers(resource, URL(public_endpoint)):
+        return None
+    problem = f"The server advertises the resource {_shown(resource)}, so clients of {public_endpoint} will not log in."
+    if covers(resource, URL(below := public_endpoint.removesuffix("/sse") + "/mcp/sse")):
+        return f"{problem} Give HTTP+SSE clients the address {below}"
+    return (
+        f"{problem} Set the server's resource address to the bridge's; or serve the bridge at the advertised address, "
+        "with --public-url; or let the bridge check tokens itself, with --issuer; or let it log in, with --login"
+    )
+
+
+async def own_login(settings: ServerSettings) -> dict[str, Any]:
+    """The metadata of a login server on the server's own host. Empty if there is none."""
+    web = Web(settings, Network(settings.ca_file))
+    places = [f"{web.server.origin()}{path}" for path in (ISSUER_METADATA, "/.well-known/openid-configuration")]
+    return reply.body if (reply := await first_with(web, places, "token_endpoint")) else {}
+
+
+def resource_places(server: URL) -> list[str]:
+    return [RESOURCE_METADATA + server.raw_path.rstrip("/"), RESOURCE_METADATA]
+
+
+def path_in(address: object) -> str | None:
+    """The host is often the bridge's own, and the bridge asks none but the server's."""
+    with suppress(ValueError):
+        if isinstance(address, str) and (url := URL(address)).absolute:
+            return url.raw_path
+    return None
+
+
+def _shown(resource: str) -> str:
+    """A path may hold a secret."""
+    with suppress(ValueError):
+        url = URL(resource)
+        return f"{url.origin()}{url.path if re.fullmatch(r'(/(v[0-9]|api|mcp|sse))*/?', url.path) else '/...'}"
+    return "by a name that is no address"

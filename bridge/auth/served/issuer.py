@@ -1,0 +1,122 @@
+"""What a token issuer publishes: its signing keys, and its metadata."""
+
+import asyncio
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any
+
+from joserfc.errors import JoseError
+from joserfc.jwk import Key, RSAKey, import_key
+from yarl import URL
+
+from bridge.auth.login.discovery import _first, _well_known
+from bridge.auth.login.errors import LoginFailed
+from bridge.auth.login.web import Web
+from bridge.auth.served.errors import BadSetup
+from bridge.config import ServerSettings
+from bridge.jobs import SharedAttempt
+from bridge.log import log
+from bridge.protocol.errors import INTERNAL_ERROR, RpcError, Unreachable
+from bridge.system.network import Network, is_local
+
+_FRESH_SECONDS = 300
+_USABLE_SECONDS = 86_400
+"""For so long the last keys bridge an outage of the issuer."""
+_PAUSE_SECONDS = 5
+"""Anybody can send a token that names an unknown key, and must not get a fetch for each."""
+_PATIENCE_SECONDS = 2
+_MOST_KEYS = 100
+_LEAST_BITS = 2048
+
+
+class Issuer:
+    def __init__(self, settings: ServerSettings, clock: Callable[[], float] = time.monotonic) -> None:
+        self.name, self._jwks_url, self._clock = settings.issuer or "", settings.jwks_url, clock
+        source = URL(self._jwks_url or self.name)
+        if source.scheme == "http" and not (is_local(source) or settings.allow_http):
+            raise BadSetup("the issuer's keys would come over plain HTTP. Use https://, or accept it with --allow-http")
+        # The server's own headers are not for the issuer.
+        self._web = Web(settings.model_copy(update={"url": str(source), "header": ()}), Network(settings.ca_file))
+        self.keys: list[Key] = []
+        """A new list whenever the keys change."""
+        self._published: object = None
+        self._metadata: dict[str, Any] = {}
+        self._fetching: SharedAttempt[None] = SharedAttempt()
+        self._due = self._usable_until = self._next_search = 0.0
+        self._failed = False
+
+    async def refresh(self) -> None:
+        """Raises unless there are keys to go by."""
+        if not self._usable():
+            if self._is_due() or self._fetching.running:
+                await self._fetching.join(self._fetch)
+            if not self._usable():
+                raise _unavailable()
+        elif self._is_due():
+            with suppress(TimeoutError):
+                async with asyncio.timeout(_PATIENCE_SECONDS):
+                    await self._fetching.join(self._fetch)
+
+    def _usable(self) -> bool:
+        return self._clock() < self._usable_until
+
+    def _is_due(self) -> bool:
+        return self._clock() >= self._due and not self._fetching.running
+
+    async def search(self) -> None:
+        """A token fits none of the keys, so they may have been rotated."""
+        if self._fetching.running:
+            await self._fetching.join(self._fetch)
+        elif self._clock() >= self._next_search:
+            self._next_search = self._clock() + _PAUSE_SECONDS
+            await self._fetching.join(self._fetch)
+        if self._failed:  # the token may be good, and a 401 would make its client throw it away
+            raise _unavailable()
+
+    async def metadata(self) -> dict[str, Any]:
+        """Empty if the keys' address is configured."""
+        await self.refresh()
+        return self._metadata
+
+    async def _fetch(self) -> None:
+        try:
+            reply = await self._web.request(self._jwks_url or await self._discover())
+            if reply.status != 200 or not isinstance(published := reply.body.get("keys"), list):
+                raise LoginFailed(f"{reply.origin} answered HTTP {reply.status} with no key set")
+        except Unreachable as failure:
+            log.warning("the issuer's keys could not be fetched", reason=failure.message)
+            self._failed, self._due = True, self._clock() + _PAUSE_SECONDS
+            return
+        if published != self._published:
+            self._published, self.keys = published, [key for each in published[:_MOST_KEYS] if (key := _public(each))]
+            log.info("read the issuer's keys", usable=len(self.keys), published=len(published))
+        now = self._clock()
+        self._failed, self._due, self._usable_until = False, now + _FRESH_SECONDS, now + _USABLE_SECONDS
+
+    async def _discover(self) -> str:
+        places = [_well_known(URL(self.name), name) for name in ("oauth-authorization-server", "openid-configuration")]
+        reply = await _first(
+            self._web, [*places, f"{self.name.rstrip('/')}/.well-known/openid-configuration"], "jwks_uri"
+        )
+        if reply is None or not isinstance(address := reply.body.get("jwks_uri"), str):
+            raise LoginFailed("The issuer publishes no jwks_uri. Check --issuer, or give --jwks-url")
+        self._metadata = reply.body
+        return address
+
+    def close(self) -> None:
+        self._fetching.cancel()
+
+
+def _public(published: Any) -> Key | None:
+    """A symmetric key that is published is no secret. One odd key must not spoil the rest."""
+    with suppress(JoseError, ValueError, LookupError, TypeError):
+        if published["kty"] != "oct":
+            key = import_key(published)
+            return None if isinstance(key, RSAKey) and key.raw_value.key_size < _LEAST_BITS else key
+    return None
+
+
+def _unavailable() -> RpcError:
+    why = "The token cannot be checked, as the bridge cannot fetch its issuer's keys"
+    return RpcError(INTERNAL_ERROR, why, status=503, headers=[("Retry-After", str(_PAUSE_SECONDS))])
