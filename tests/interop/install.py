@@ -12,6 +12,7 @@ NPM = HOME / "npm"
 MODULES = NPM / "node_modules"
 NODE = MODULES / "node/bin/node"
 DEADLINE = 600
+NPM_INSTALL = ["npm", "install", "--prefix=.", "--no-audit", "--no-fund", "--no-package-lock", "--loglevel=error"]
 
 # This server uses zod without declaring it. Only in a tree of its own does it get zod 4, as it does from npx.
 EARLY_FILESYSTEM = HOME / "filesystem-2025.1.14"
@@ -33,22 +34,24 @@ def python(version):
 
 def install():
     manifest = (PEERS / "package.json").read_text()
-    npm = ["npm", "install", "--prefix=.", "--no-audit", "--no-fund", "--no-package-lock", "--loglevel=error"]
     # Node looks for packages beside the script that imports them.
     shutil.copytree(PEERS, NPM, dirs_exist_ok=True, ignore=shutil.ignore_patterns("*.py", "__pycache__"))
-    _once(NPM, manifest, npm, [NODE, "--version"])
-    _once(EARLY_FILESYSTEM, str(EARLY_FILESYSTEM_PACKAGES), [*npm, *EARLY_FILESYSTEM_PACKAGES])
+    once(NPM, manifest, NPM_INSTALL, [NODE, "--version"])
+    once(EARLY_FILESYSTEM, str(EARLY_FILESYSTEM_PACKAGES), [*NPM_INSTALL, *EARLY_FILESYSTEM_PACKAGES])
     for version, extras in PYTHON_EXTRAS.items():
-        wanted = [f"mcp=={version}", *extras]
-        _once(
-            python(version).parents[1],
-            f"{sys.version} {wanted}",
-            [BIN / "uv", "venv", "--quiet", "--allow-existing", "--no-project", "--python", sys.executable, "."],
-            [BIN / "uv", "pip", "install", "--quiet", "--compile-bytecode", "--python", python(version), *wanted],
-        )
+        python_environment(python(version), [f"mcp=={version}", *extras])
 
 
-def _once(folder, wanted, *commands):
+def python_environment(interpreter, wanted):
+    once(
+        interpreter.parents[1],
+        f"{sys.version} {wanted}",
+        [BIN / "uv", "venv", "--quiet", "--allow-existing", "--no-project", "--python", sys.executable, "."],
+        [BIN / "uv", "pip", "install", "--quiet", "--compile-bytecode", "--python", interpreter, *wanted],
+    )
+
+
+def once(folder, wanted, *commands):
     stamp = folder / "installed"
     if stamp.exists() and stamp.read_text() == wanted:
         return
