@@ -14,6 +14,9 @@ from bridge.protocol.message import Id, Malformed, Message, Parsed, with_meta, w
 from bridge.protocol.modern import claims_modern, validate
 from bridge.protocol.raw import Fields, load
 from bridge.protocol.revisions import Feature
+from bridge.report.deprecations import LOGGING, ROOTS
+from bridge.report.ledger import describe
+from bridge.report.snapshot import Transport, Who
 from bridge.route.legacy import LegacyView
 
 _HELD_NOTIFICATIONS = 256
@@ -29,18 +32,22 @@ class Conversation:
         "_held",
         "_inquiries",
         "_ready",
+        "_transport",
         "asking",
         "background",
         "founder",
         "listener",
         "session",
+        "who",
     )
 
-    def __init__(self, desk: Desk, background: Outlet | None, founder: Caller) -> None:
-        self._desk, self.background = desk, background
+    def __init__(self, desk: Desk, background: Outlet | None, founder: Caller, transport: Transport) -> None:
+        self._desk, self.background, self._transport = desk, background, transport
         self.founder = self.listener = founder.id
         """Who began it, and who reads `background`."""
         self.session: LegacyView | None = None
+        self.who: Who | None = None
+        """The client of that session."""
         self._calls: dict[Id, Exchange] = {}
         self._inquiries = Inquiries(desk.limits)
         self._ready = self._gap = False
@@ -81,11 +88,11 @@ class Conversation:
         id = message.id if isinstance(message.id, int | str) else None
         try:
             request = message.request()
-            send = self._notification(request) if id is None else self._request(id, request, caller)
+            send, who = (self._notification(request), None) if id is None else self._request(id, request, caller)
             if send is None:
                 return outlet.finish(None)
             exchange = Exchange(self._desk.exchanges, id, outlet, self)
-            exchange.start(send, request, caller, self)
+            exchange.start(send, request, caller, self, who)
         except RpcError as error:
             return outlet.finish(None if id is None else write_error(id, error), error)
         if id is not None:
@@ -95,23 +102,24 @@ class Conversation:
             self.flush()
         return None
 
-    def _request(self, id: Id, request: Request, caller: Caller) -> Call:
+    def _request(self, id: Id, request: Request, caller: Caller) -> tuple[Call, Who | None]:
         if id in self._calls:
             raise RpcError(INVALID_REQUEST, "A request with this id is still in flight")
         self._desk.check_open(request)
         if request.meta and claims_modern(request):
             validate(request)
-            return self._desk.route.call
+            return self._desk.route.call, self._desk.ledger.modern_client(request, self._transport)
         if request.method == names.INITIALIZE:
             # The session exists from now on, since a client may send more without waiting for the result.
             hello = Hello.from_initialize(with_meta(request.params, request.meta))
             if self.session:
                 self.session.close()
             self.session, self._ready = self._desk.route.session(hello, caller, self), False
+            self.who = describe(request.params.get("clientInfo"), hello.revision.name, self._transport)
         if self.session:
-            return self.session.call
+            return self.session.call, self.who
         if request.method == names.PING:
-            return _pong
+            return _pong, None
         raise RpcError(
             INVALID_PARAMS, f"Begin with initialize, or give {names.VERSION_KEY} and {names.CAPABILITIES_KEY} in _meta"
         )
@@ -125,6 +133,8 @@ class Conversation:
             if type(id) in (int, str) and (call := self._calls.get(id)) and call.method != names.INITIALIZE:
                 call.stop()
         else:
+            if request.method == names.ROOTS_CHANGED and self.who:
+                self._desk.ledger.used(ROOTS, self.who)
             return partial(pass_notification, self.session or self._desk.route)
         return None
 
@@ -151,6 +161,8 @@ class Conversation:
         return self.background if self.listening and trusted else None
 
     def notify(self, method: str, params: Fields) -> None:
+        if method == names.LOG:
+            self._desk.ledger.used(LOGGING, self.who)
         message = write_notification(method, params)
         if outlet := self._outlet(riding=method not in names.CHANGES):
             outlet.notify(message)
@@ -164,6 +176,7 @@ class Conversation:
 
     async def ask(self, method: str, params: Fields) -> Fields:
         urgent = any(not call.outlet.open for call in self._calls.values())
+        self._desk.ledger.asked(self.who, method, params)
         self.asking += 1
         try:
             return await self._inquiries.put(method, params, partial(self._outlet, riding=True), urgent=urgent)
@@ -175,6 +188,7 @@ class Conversation:
             own = asker.outlet.open and not asker.over
             return asker.outlet if own else self._outlet(riding=True, owner=asker.caller)
 
+        self._desk.ledger.asked(self.who, method, params)
         return await self._inquiries.put(method, params, way, urgent=not asker.outlet.open)
 
     def flush(self, *, after_a_gap: bool = False) -> None:

@@ -12,8 +12,10 @@ from bridge.state.quota import Quota
 class Desk:
     def __init__(self, route: Route) -> None:
         self.route, self.limits, self.name = route, route.settings, route.settings.name
-        self.exchanges = Exchanges(self.limits)
+        self.ledger = route.ledger
+        self.exchanges = Exchanges(self.limits, self.ledger)
         self.sessions = Quota("client sessions", self.limits, "max_sessions")
+        self.ledger.meters["client_sessions"] = lambda: self.sessions.used
         self.closing = False
 
     def check_open(self, request: Request | None = None) -> None:

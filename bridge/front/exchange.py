@@ -24,6 +24,9 @@ from bridge.protocol.interfaces import Call, Caller, Request
 from bridge.protocol.message import Id, with_meta, write_error, write_notification, write_result
 from bridge.protocol.modern import COMPLETE
 from bridge.protocol.raw import Fields, as_object, as_string, raw
+from bridge.report.deprecations import LOGGING
+from bridge.report.ledger import Ledger
+from bridge.report.snapshot import Who
 from bridge.state.quota import Quota
 from bridge.timers import Ticker
 
@@ -51,8 +54,10 @@ class Exchange:
         "_excused",
         "_holder",
         "_peer",
+        "_request",
         "_silence",
         "_task",
+        "_who",
         "caller",
         "id",
         "method",
@@ -65,9 +70,14 @@ class Exchange:
         self._silence = self._excused = self._asking = 0
         self.over = True
 
-    def start(self, send: Call, request: Request, caller: Caller, holder: Hashable) -> None:
-        """Raises `RpcError` if there is no room for it."""
-        self._exchanges.admit(self, request, holder)
+    def start(self, send: Call, request: Request, caller: Caller, holder: Hashable, who: Who | None) -> None:
+        """Raises `RpcError` if there is no room for it. Without `who` it goes uncounted."""
+        self._request, self._who = request, who
+        try:
+            self._exchanges.admit(self, request, holder)
+        except RpcError as error:
+            self._count(None, error)
+            raise
         self.method, self.caller, self._holder, self.over = request.method, caller.id, holder, False
         self._task = asyncio.create_task(self._run(send, request, caller))
 
@@ -79,7 +89,7 @@ class Exchange:
             if self.method == names.LISTEN:
                 self._end_listening(result)
             else:
-                self._end(None if self.id is None else write_result(self.id, result))
+                self._end(None if self.id is None else write_result(self.id, result), result=result)
         except RpcError as error:
             if isinstance(error, UpstreamFailure) and not isinstance(error, Refused):
                 log.warning("no answer from the server", method=self.method, reason=error.message)
@@ -99,6 +109,8 @@ class Exchange:
     def notify(self, method: str, params: Fields) -> None:
         if not self.over:
             self._silence = 0
+            if method == names.LOG:
+                self._exchanges.ledger.used(LOGGING, self._who)
             message = write_notification(method, self._tagged(params))
             (self.outlet.send if method == names.ACKNOWLEDGED else self.outlet.notify)(message)
 
@@ -140,7 +152,7 @@ class Exchange:
     def _end_listening(self, result: Fields) -> None:
         if self.id is None or self.over:
             return self._end(None)
-        self._end(write_result(self.id, self._tagged(result | {"resultType": COMPLETE})))
+        self._end(write_result(self.id, self._tagged(result | {"resultType": COMPLETE})), result=result)
         if self._peer:  # on stdio there is no stream to close
             self.outlet.send(write_notification(names.CANCELLED, self._tagged({"requestId": raw(self.id)})))
         return None
@@ -148,20 +160,26 @@ class Exchange:
     def fail(self, error: RpcError) -> None:
         self._end(None if self.id is None else write_error(self.id, error), error)
 
-    def _end(self, response: bytes | None, error: RpcError | None = None) -> None:
+    def _end(self, response: bytes | None, error: RpcError | None = None, result: Fields | None = None) -> None:
         if not self.over:
             self.over = True
+            self._count(result, error)
             self._exchanges.release(self, self._holder)
             self.outlet.finish(response, error)
             if self._peer:
                 self._peer.ended(self)
 
+    def _count(self, result: Fields | None, error: RpcError | None) -> None:
+        if self._who and self.id is not None:
+            self._exchanges.ledger.count(self._who, self._request, result, error)
+
 
 class Exchanges:
     """Those of one server."""
 
-    def __init__(self, limits: Limits) -> None:
-        self.limits, self._quota = limits, Quota("requests in flight", limits, "max_calls")
+    def __init__(self, limits: Limits, ledger: Ledger) -> None:
+        self.limits, self.ledger, self._quota = limits, ledger, Quota("requests in flight", limits, "max_calls")
+        ledger.meters["requests_in_flight"] = lambda: self._quota.used
         self._running: Ticker[Exchange] = Ticker(limits.call_timeout / _TICKS)
         self._unanswered: TTLCache[int, None] = TTLCache(limits.max_parked, limits.answer_timeout)
         """The calls that an HTTP client is yet to repeat with its answers, by a hash of their state."""

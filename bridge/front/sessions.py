@@ -7,23 +7,29 @@ from bridge.front.desk import Desk
 from bridge.front.stream import Stream
 from bridge.protocol.errors import AUTH_STATUSES, INVALID_REQUEST, RpcError, Unreachable, UpstreamFailure
 from bridge.protocol.interfaces import Caller
+from bridge.report.snapshot import Transport
 from bridge.timers import IdleTimer
 
 _FORMER_CALLERS = 4
 
 
 class HttpSession:
-    __slots__ = ("caller", "conversation", "former", "id", "idle", "listening", "numbered", "running")
+    __slots__ = ("caller", "conversation", "credential", "former", "id", "idle", "listening", "numbered", "running", "terms")
     idle: IdleTimer
 
     def __init__(self, conversation: Conversation, caller: Caller) -> None:
         self.id, self.conversation = secrets.token_urlsafe(24), conversation
-        self.caller = caller.id
+        self.caller, self.credential = caller.id, caller.credential
+        self.terms = None if caller.verified else caller.variant
+        """The variant in which it can pass to another credential. A verified caller's never does."""
         self.former: tuple[str, ...] = ()
         self.listening: Stream | None = None
         self.running: dict[tuple[str, bytes], Stream] = {}
         """The streams of calls in flight, by caller and name."""
         self.numbered = 0
+
+    def last_saw(self, caller: Caller) -> bool:
+        return caller.id == self.caller and caller.credential == self.credential
 
     def new_name(self, prefix: bytes = b"") -> bytes:
         """For a stream. No two are alike, so no two events are."""
@@ -37,13 +43,13 @@ class HttpSession:
 
 
 class Sessions:
-    def __init__(self, desk: Desk) -> None:
-        self._desk = desk
+    def __init__(self, desk: Desk, transport: Transport) -> None:
+        self._desk, self._transport = desk, transport
         self._open: dict[str, HttpSession] = {}
 
     def open(self, caller: Caller) -> HttpSession:
         self._desk.sessions.take(caller.id)
-        session = HttpSession(Conversation(self._desk, None, caller), caller)
+        session = HttpSession(Conversation(self._desk, None, caller, self._transport), caller)
         seconds = self._desk.limits.idle_timeout
         session.idle = IdleTimer(seconds, lambda: session.conversation.busy, lambda: self.end(session))
         self._open[session.id] = session
@@ -58,9 +64,12 @@ class Sessions:
     async def admit(self, session: HttpSession, caller: Caller) -> None:
         """An id is no credential. Another credential than the last may be a refreshed token: the server decides."""
         conversation = session.conversation
-        if conversation.session is None or not conversation.session.takes_new_credentials:
-            raise _unknown()
-        await self.vouch(session, caller, afresh=True)
+        if not (caller.verified and caller.id == session.caller):
+            may_pass = conversation.session and conversation.session.takes_new_credentials
+            if not may_pass or caller.verified or caller.variant != session.terms:
+                raise _unknown()
+        await self.vouch(session, caller, afresh=True)  # which also moves the server's streams to the new token
+        session.credential = caller.credential
         if caller.id in session.former and conversation.listener not in (caller.id, conversation.founder):
             session.drop_listener()  # so the newer credential was no refresh, and must not hear this caller's news
         if caller.id != session.caller:

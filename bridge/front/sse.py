@@ -12,6 +12,7 @@ from bridge.protocol import names
 from bridge.protocol.errors import AUTH_STATUSES, INVALID_REQUEST, RpcError
 from bridge.protocol.framing import write_event
 from bridge.protocol.message import Malformed, Message
+from bridge.report.snapshot import Transport
 
 _CHALLENGE_SECONDS = 2
 """How long the post of `initialize` waits to see whether the server wants a login. Clients post one at a time."""
@@ -71,7 +72,7 @@ class _Handshake(_Shared):
 
 class Sse:
     def __init__(self, desk: Desk, post_address: str) -> None:
-        self._desk, self._sessions, self._post_address = desk, Sessions(desk), post_address
+        self._desk, self._sessions, self._post_address = desk, Sessions(desk, Transport.SSE), post_address
 
     async def stream(self, visit: Visit) -> web.StreamResponse:
         _require(visit, hdrs.METH_GET)
@@ -91,7 +92,7 @@ class Sse:
         session = self._sessions.find(id)
         stream, outlet = session.listening, session.conversation.background
         assert stream and isinstance(outlet, _Shared)
-        if visit.caller.id != session.caller:
+        if not session.last_saw(visit.caller):
             await self._sessions.admit(session, visit.caller)
         elif outlet.refused:
             await self._sessions.vouch(session, visit.caller, afresh=True)

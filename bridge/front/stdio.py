@@ -9,6 +9,8 @@ from bridge.protocol.errors import RpcError
 from bridge.protocol.framing import LineReader, TooLong, write_line
 from bridge.protocol.interfaces import LOCAL_USER
 from bridge.protocol.message import from_client
+from bridge.report.snapshot import Transport
+from bridge.report.trace import tracer
 from bridge.system.pipes import Console
 
 
@@ -19,7 +21,7 @@ class StdioFront:
     _console: Console
 
     def __init__(self, desk: Desk) -> None:
-        self._desk, self._conversation = desk, Conversation(desk, self, LOCAL_USER)
+        self._desk, self._conversation = desk, Conversation(desk, self, LOCAL_USER, Transport.STDIO)
         self._lines = LineReader(desk.limits.max_message_bytes)
         self._notified = 0
         """Bytes of notifications since the client was last up to date."""
@@ -50,6 +52,8 @@ class StdioFront:
             if isinstance(line, TooLong):
                 self._conversation.receive(self._desk.too_long(*line), LOCAL_USER, self)
             elif line and not line.isspace():
+                if tracer.on:
+                    tracer.show("client > bridge", line)
                 limits = self._desk.limits
                 self._conversation.receive(from_client(line, limits.max_depth, limits.max_batch), LOCAL_USER, self)
 
@@ -64,6 +68,8 @@ class StdioFront:
             log.warning("the client does not read; dropping notifications", setting="--max-backlog-bytes")
 
     def send(self, message: bytes) -> None:
+        if tracer.on:
+            tracer.show("client < bridge", message)
         self._console.write(write_line(message))
 
     def finish(self, response: bytes | None, error: RpcError | None = None) -> None:

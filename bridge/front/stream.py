@@ -10,6 +10,7 @@ from bridge.config import MIB, Limits
 from bridge.log import log
 from bridge.protocol.errors import RpcError
 from bridge.protocol.framing import write_event
+from bridge.report.trace import tracer
 
 _HISTORY_BYTES = 4 * MIB
 """Of events that were sent, beside the first and the last. The sockets between two peers seldom hold more."""
@@ -116,6 +117,8 @@ class Stream:
             self.on_done(self)
 
     def _add(self, message: bytes, expendable: bool) -> None:
+        if tracer.on:
+            tracer.show("client < bridge", message)
         self._count += 1
         self.backlog += len(message)
         self._unsent.append(_Event(self._count, message, expendable))

@@ -16,6 +16,7 @@ from bridge.protocol.interfaces import Call, Request
 from bridge.protocol.message import Malformed, Message, Parsed
 from bridge.protocol.modern import claims_modern, validate
 from bridge.protocol.revisions import LEGACY, Feature
+from bridge.report.snapshot import Transport
 from bridge.timers import Ticker
 
 _LISTENING = b"g"
@@ -27,7 +28,7 @@ _ONLY_BETWEEN_LEGACY_PEERS = (names.CANCELLED, names.INITIALIZED)
 
 class Streamable:
     def __init__(self, desk: Desk) -> None:
-        self._desk, self._sessions, self._replays = desk, Sessions(desk), Replays(desk.limits)
+        self._desk, self._sessions, self._replays = desk, Sessions(desk, Transport.HTTP), Replays(desk.limits)
         self._limits = desk.limits
         self._priming: Ticker[Stream] = Ticker(min(_PRIMING_SECONDS, desk.limits.keepalive) / 2)
 
@@ -81,7 +82,8 @@ class Streamable:
         self._desk.check_open(request)
         stream = Stream(self._limits, streams=visit.takes_events and visit.id is not None, lossless=listening)
         exchange = Exchange(self._desk.exchanges, visit.id, stream, None)
-        exchange.start(send, request, visit.caller, visit.caller.id)
+        who = self._desk.ledger.modern_client(request, Transport.HTTP)
+        exchange.start(send, request, visit.caller, visit.caller.id, who)
         try:
             await visit.first_news(stream)
             whole = visit.at_once(stream, stream.error.modern_status() if stream.error else 200)
@@ -108,7 +110,7 @@ class Streamable:
         if version is not None and version not in LEGACY:
             why = f"In a session, {headers.VERSION} must be one of {', '.join(LEGACY)}"
             raise RpcError(INVALID_REQUEST, why, status=400)
-        if visit.caller.id != session.caller:
+        if not session.last_saw(visit.caller):
             await self._sessions.admit(session, visit.caller)
         return session
 

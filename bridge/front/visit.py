@@ -10,11 +10,13 @@ from multidict import CIMultiDict
 
 from bridge.front.desk import Desk
 from bridge.front.stream import Stream
+from bridge.protocol import trace_context
 from bridge.protocol.errors import INVALID_REQUEST, PARSE_ERROR, RpcError
 from bridge.protocol.framing import COMMENT
 from bridge.protocol.headers import EVENT_STREAM, JSON
 from bridge.protocol.interfaces import Caller
 from bridge.protocol.message import EDGE, Id, Malformed, Parsed, from_client, write_error
+from bridge.report.trace import tracer
 from bridge.timers import Ticker
 
 _STREAM_HEADERS = {
@@ -45,7 +47,10 @@ def refusal(
 ) -> web.Response:
     """For what never became a call. Only a JSON-RPC response may come with 200, so that takes a `status`."""
     status = status or (400 if error.modern_status() == 200 else error.modern_status())
-    return _json(write_error(id, error), status, [*headers, *error.headers])
+    message = write_error(id, error)
+    if tracer.on:
+        tracer.show("client < bridge", message)
+    return _json(message, status, [*headers, *error.headers])
 
 
 def _json(body: bytes, status: int, headers: list[tuple[str, str]]) -> web.Response:
@@ -91,7 +96,14 @@ class Visit:
             parts.append(chunk := await content.readany())
             if (size := size + len(chunk)) > limit:
                 return desk.too_long(parts[0][:EDGE])
-        return from_client(b"".join(parts), desk.limits.max_depth, desk.limits.max_batch)
+        body, headers = b"".join(parts), request.headers
+        if tracer.on:
+            tracer.learn(headers.items())
+            tracer.show("client > bridge", body)
+        parsed = from_client(body, desk.limits.max_depth, desk.limits.max_batch)
+        if trace_context.PARENT in headers or trace_context.BAGGAGE in headers:
+            trace_context.into_meta(parsed, headers)
+        return parsed
 
     def empty(self, status: int) -> web.Response:
         return web.Response(status=status, headers=CIMultiDict(self.headers))

@@ -87,7 +87,7 @@ class LegacyView:
         wrapped = (
             "structuredContent" in result and method == names.CALL_TOOL and await self._is_wrapped(request, caller)
         )
-        result = convert_result(method, result, self.revision, self._context.reports.lost, wrapped=wrapped)
+        result = convert_result(method, result, self.revision, self._context.ledger.lost, wrapped=wrapped)
         return undress(method, result) if modern else result
 
     @property
@@ -104,11 +104,12 @@ class LegacyView:
 
     async def put(self, sink: Sink, method: str, params: Fields) -> Fields:
         """Ask the client a question of the server's."""
-        lost, declared = self._context.reports.lost, self._context.declare(self._session.hello, self.revision)
+        lost, declared = self._context.ledger.lost, self._context.declare(self._session.hello, self.revision)
         if required_capability(method, params, declared):
             raise RpcError(METHOD_NOT_FOUND, f"The client did not declare the capability for this {method}")
-        params, restore = convert_question(method, params, self.revision, lost, declared)
-        return convert_answer(method, restore(await sink.ask(method, params)), self._server_revision, lost)
+        converted, restore = convert_question(method, params, self.revision, lost, declared)
+        self._context.ledger.converted(params, converted)
+        return convert_answer(method, restore(await sink.ask(method, converted)), self._server_revision, lost)
 
     async def notify(self, method: str, params: Fields, caller: Caller) -> None:
         await self._session.notify(method, params, caller)
@@ -121,7 +122,7 @@ class LegacyView:
     @property
     def takes_new_credentials(self) -> bool:
         """Only a server that gets the credential can tell a refreshed token from another user's."""
-        return self._context.server.is_http
+        return self._context.server.is_http and not self._context.settings.has_own_key
 
     async def vouch(self, caller: Caller, *, afresh: bool = False) -> None:
         await self._session.vouch(caller, self._context.server.accepted, afresh=afresh)

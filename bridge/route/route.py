@@ -14,6 +14,7 @@ from bridge.protocol.interfaces import Audience, Call, Caller, Request, Session,
 from bridge.protocol.modern import SUPPORTED, dress, mismatch, result_type
 from bridge.protocol.raw import Fields, raw
 from bridge.protocol.revisions import MODERN
+from bridge.report.ledger import Ledger
 from bridge.route.legacy import Client, LegacyView, ViewWithTasks
 from bridge.state.catalog import PLAIN, Catalog, ToolFacts
 from bridge.system.process import Processes
@@ -21,7 +22,6 @@ from bridge.translate.context import Context
 from bridge.translate.forward.session import Forward
 from bridge.translate.listening import keep_listening
 from bridge.translate.repeats import may_repeat
-from bridge.translate.reports import Reports
 from bridge.translate.reverse.service import Reverse
 from bridge.upstream.server import Server
 
@@ -32,8 +32,9 @@ if TYPE_CHECKING:
 class Route:
     def __init__(self, settings: ServerSettings, processes: Processes) -> None:
         self.settings, self._catalog = settings, Catalog()
+        self.ledger = Ledger(settings.name)
         self._server = Server(settings, self._catalog, processes)
-        self._context = Context(settings, self._server, self._catalog, Reports(), self._open_legacy)
+        self._context = Context(settings, self._server, self._catalog, self.ledger, self._open_legacy)
         self._reverse = Reverse(self._context)
         self._passed: Call = self._pass
         self._reversed: Call = self._reverse.call
@@ -108,7 +109,7 @@ class Route:
             offered = self._context.offer(Greeting.from_discover(result), Hello.from_meta(request.meta))
             result |= {"supportedVersions": SUPPORTED, "capabilities": raw(offered)}
         elif method == names.LIST_TOOLS:
-            result = convert_result(method, result, MODERN, self._context.reports.lost)
+            result = convert_result(method, result, MODERN, self._context.ledger.lost)
         return result
 
     async def _check_mirrors(self, request: Request, caller: Caller) -> Request:

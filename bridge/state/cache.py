@@ -46,16 +46,19 @@ class ResultCache:
         )
         # Part of each key, so that one step voids a method's entries and the fetches that are under way.
         self._edition: Counter[str] = Counter()
+        self.hits = self.misses = 0
 
     async def call(self, request: Request, caller: Caller, sink: Sink) -> Fields:
         method, params = request.method, request.params
         if "inputResponses" in params or "requestState" in params:
             return await self._send(request, caller, sink)
         asked = encode([params, {key: value for key, value in request.meta.items() if key not in _INCIDENTAL}])
-        public = (method, self._edition[method], asked)
+        public = (method, self._edition[method], asked, caller.variant)
         private = (*public, caller.id, caller.credential)
         if self._accepted(caller) and (entry := self._entries.get(private) or self._entries.get(public)):
+            self.hits += 1
             return dict(entry.result)
+        self.misses += 1
         try:
             result = await self._send(request, caller, sink)
         except PeerError:

@@ -12,8 +12,8 @@ from bridge.protocol.handshake import Greeting, Hello
 from bridge.protocol.interfaces import Audience, Caller, Service, Session
 from bridge.protocol.raw import Json, as_object
 from bridge.protocol.revisions import Feature, Revision
+from bridge.report.ledger import Ledger
 from bridge.state.catalog import Catalog
-from bridge.translate.reports import Reports
 
 
 class Upstream(Service, Protocol):
@@ -32,7 +32,7 @@ class Context:
     settings: ServerSettings
     server: Upstream
     catalog: Catalog
-    reports: Reports
+    ledger: Ledger
     open: Callable[[Hello, Caller, Audience], Awaitable[Session]]
     """The server's `open`, with whatever its tasks need around the session."""
 
@@ -42,7 +42,7 @@ class Context:
             required = as_object((as_object(error.data) or {}).get("requiredCapabilities")) or {}
             for extension in as_object(required.get("extensions")) or ():
                 if extension not in self.settings.extension:
-                    self.reports.withheld(extension)
+                    self.ledger.withheld(extension)
                     error.message += f" (the bridge needs --extension {extension} to let that through)"
 
     def declare(self, client: Hello, server: Revision) -> Json:
@@ -64,5 +64,5 @@ class Context:
         if "tasks" in capabilities:
             named.add(names.TASKS_EXTENSION)
         for extension in named.difference(self.settings.extension):
-            self.reports.withheld(extension)
+            self.ledger.withheld(extension)
         return named.intersection(self.settings.extension)

@@ -9,6 +9,7 @@ from bridge.config import Limits
 from bridge.front.exchange import Exchange, Exchanges
 from bridge.front.stream import Stream
 from bridge.protocol.interfaces import LOCAL_USER, Request
+from bridge.report.ledger import Ledger
 from tests.front.support import (
     FRONTS,
     HTTP_FRONTS,
@@ -113,13 +114,13 @@ class Pondering:
 async def test_progress_and_open_questions_put_off_the_call_timeout(waits_for, ticks):
     """A tick is a twentieth of the call timeout, so the answer timeout is 60 of them."""
     limits, client = Limits(call_timeout=2000, answer_timeout=6000), Pondering()
-    exchange = Exchange(Exchanges(limits), 1, Stream(limits), client)
+    exchange = Exchange(Exchanges(limits, Ledger("")), 1, Stream(limits), client)
     client.asking = int(waits_for == "stray")
 
     async def work(request, caller, sink):
         await (sink.ask("elicitation/create", {}) if waits_for == "own" else asyncio.Future())
 
-    exchange.start(work, Request("tools/call"), LOCAL_USER, "holder")
+    exchange.start(work, Request("tools/call"), LOCAL_USER, "holder", None)
     await asyncio.sleep(0)
     for tick in range(ticks):
         assert not exchange.over

@@ -36,6 +36,7 @@ class Forward:
         self.context, self._server = context, context.server
         self.sender = sender or (lambda _: context.server.call)
         self.cache = ResultCache(self._server.call, self._server.accepted, context.settings.max_cache_bytes)
+        context.ledger.meters.update({"cache_hits": lambda: self.cache.hits, "cache_misses": lambda: self.cache.misses})
         self._feeds: dict[str, Feed] = {}
         self._found = 0
 
@@ -52,7 +53,7 @@ class Forward:
         return session
 
     def key(self, caller: Caller) -> str:
-        return caller.credential if self._server.is_http else ""
+        return caller.credential if self._server.is_http else caller.variant
 
     def feed(self, caller: Caller, meta: Fields) -> Feed:
         """A new one speaks as the client that opens it, since a server may tell each client of other changes."""
@@ -121,11 +122,15 @@ class _ForwardSession:
                 await self._follow(caller)
             if result_type(result) != "complete":
                 limits = self._forward.context.settings
-                result = await finish(result, self._send, request, caller, sink, self._capabilities, limits)
+                result = await finish(result, self._send_again, request, caller, sink, self._capabilities, limits)
         except PeerError as error:
             self._forward.context.explain(error)
             raise legacy_form(error, about_a_resource=method == names.READ_RESOURCE and "uri" in params) from None
         return result
+
+    async def _send_again(self, request: Request, caller: Caller, sink: Sink) -> Fields:
+        """A verified caller's token may have been replaced while the question was open."""
+        return await self._send(request, self._caller if self._caller.id == caller.id else caller, sink)
 
     async def _follow(self, caller: Caller) -> None:
         """The client has a new token, and the stream of the old one will not last."""

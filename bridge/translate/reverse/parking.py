@@ -55,6 +55,9 @@ class Parking:
         )
         self._orphans: set[asyncio.Task[Outcome]] = set()
 
+    def count(self) -> int:
+        return self._quota.used
+
     def issued(self, request: Request) -> bool:
         return self._seal.looks_ours(as_string(request.params.get("requestState")) or "")
 

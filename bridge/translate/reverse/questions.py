@@ -62,8 +62,9 @@ class Switchboard:
             raise undeclared(method)
 
     async def ask(self, origin: Call | None, method: str, params: Fields, server: Revision) -> Fields:
-        lost = self._context.reports.lost
+        lost, given = self._context.ledger.lost, params
         params, restore = convert_question(method, params, MODERN, lost, self._capabilities)
+        self._context.ledger.converted(given, params)
         if origin and origin.may_ask:
             answer = await origin.put(method, params)
         elif origin or (self._pooled and not self.has_carrier):  # a pool's next call may be somebody else's

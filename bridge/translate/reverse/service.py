@@ -41,6 +41,7 @@ class Reverse:
     def __init__(self, context: Context) -> None:
         self._context, self._settings = context, context.settings
         self._clients, self._seats, self._parking = Clients(context), Seats(context), Parking(context.settings)
+        context.ledger.meters["parked_calls"] = self._parking.count
 
     def is_retry(self, request: Request) -> bool:
         """Whether it answers a question of this bridge, and so must come here whatever the server has become."""
@@ -113,7 +114,7 @@ class Reverse:
         if request.method == names.LIST_TOOLS:
             self._context.catalog.learn(request, call.caller, result)
         result.pop("resultType", None)  # from a legacy server it means nothing
-        return convert_result(request.method, result, MODERN, self._context.reports.lost)
+        return convert_result(request.method, result, MODERN, self._context.ledger.lost)
 
     async def _with_consent(self, request: Request, call: Call, lane: Lane) -> Fields:
         """Error -32042 refuses a call until the user has opened some pages, and asks for the call again after that."""
@@ -134,7 +135,7 @@ class Reverse:
             raise refusal
         if required := required_capability(names.ELICIT, pages[0], call.client.capabilities):
             raise missing_capability(required)
-        asked = [convert_question(names.ELICIT, page, MODERN, self._context.reports.lost)[0] for page in pages]
+        asked = [convert_question(names.ELICIT, page, MODERN, self._context.ledger.lost)[0] for page in pages]
         answers = await asyncio.gather(*(call.put(names.ELICIT, params) for params in asked))
         if any(as_string(answer.get("action")) != "accept" for answer in answers):
             raise RpcError(INTERNAL_ERROR, f"The user did not agree to open the server's page: {refusal.message}")

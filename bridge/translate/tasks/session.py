@@ -138,7 +138,7 @@ class TaskSession(TaskTools):
         if not host.id:
             return result
         told = self._context.declare(self._hello, self.greeting.revision)
-        host.detach(task, result, told, self._context.reports.lost)
+        host.detach(task, result, told, self._context.ledger.lost)
         host.take(as_object(result["task"]) or {})
         self._registry.jobs.start(self._stay_open(task, host))
         return fields(task={"taskId": task.id})

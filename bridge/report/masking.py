@@ -1,0 +1,102 @@
+"""Takes secrets out of a message: those that the bridge knows, and what is named or shaped like one."""
+
+import os
+import re
+from collections.abc import Iterable
+from itertools import islice
+from typing import Any
+
+import msgspec
+from cachetools import LRUCache
+from yarl import URL
+
+from bridge.config import ServerSettings
+from bridge.protocol.raw import encode, load
+
+HIDDEN = "***"
+_LONGEST_TEXT, _MOST_ITEMS, _MOST_CREDENTIALS = 500, 50, 4096
+_SHORTEST_SECRET, _SHORTEST_PART = 4, 5
+
+_NAMES = (
+    r"(?<!progress)token(?!s)|secret|passw(?:or)?d|passphrase|credential|authorization|cookie|signature"
+    r"|(?:api|access|private|[_-])[_-]?key|request_?state|session[_-]?id"
+)
+_SECRET_NAME = re.compile(_NAMES, re.IGNORECASE)
+_SHAPES = re.compile(
+    "|".join(
+        (
+            r"(\b(?:Bearer|Basic) )[\w.~+/=-]{8,}",
+            rf"""((?:{_NAMES})\w{{0,40}}\\?["']?\s?[:=]\s?\\?["']?)(?:(?<=["'])[^"']+|(?:Bearer |Basic )?[^\s"'&,]+)""",
+            r"(://)[^\s/@]+(?=@)",  # a user and password
+            r"([?&][\w.-]{1,40}=)[^\s&#\"']+",  # a query's values
+            r"()\beyJ[\w-]+\.[\w-]+\.[\w-]*",  # a JSON Web Token
+        )
+    ),
+    re.IGNORECASE,
+)
+_WORD = re.compile(r"[\w~+-]+")
+_SCHEMES = {"Bearer", "Basic"}
+
+
+class Mask:
+    def __init__(self, servers: Iterable[ServerSettings]) -> None:
+        given = [value for name, value in os.environ.items() if _SECRET_NAME.search(name)]
+        given += [secret for server in servers for secret in _secrets_of(server)]
+        self._configured = {part for secret in given for part in _parts(secret)}
+        self._met: LRUCache[str, None] = LRUCache(_MOST_CREDENTIALS)
+
+    def learn(self, headers: Iterable[tuple[str, str]]) -> None:
+        for name, value in headers:
+            if _SECRET_NAME.search(name):
+                self._met.update(dict.fromkeys(_parts(value)))
+
+    def apply(self, message: bytes) -> str:
+        try:
+            return encode(self._value(load(message))).decode()
+        except (msgspec.DecodeError, UnicodeDecodeError, RecursionError):
+            return self._text(message.decode(errors="replace"))
+
+    def _value(self, value: Any) -> Any:
+        if isinstance(value, dict):
+            return {
+                self._text(key): HIDDEN if _SECRET_NAME.search(key) and not _is_schema(item) else self._value(item)
+                for key, item in value.items()
+            }
+        if isinstance(value, list):
+            more = [f"({len(value) - _MOST_ITEMS} more)"] if len(value) > _MOST_ITEMS else []
+            return [*map(self._value, islice(value, _MOST_ITEMS)), *more]
+        if isinstance(value, int) and str(value) in self._configured:
+            return HIDDEN
+        return self._text(value) if isinstance(value, str) else value
+
+    def _text(self, text: str) -> str:
+        shown = text[:_LONGEST_TEXT]
+        if len(text) > _LONGEST_TEXT:  # the cut may have left half a secret, which nothing would match
+            shown = re.sub(r"\S+\Z", "", shown) + f"... ({len(text)} characters)"
+        shown = _SHAPES.sub(lambda found: found[found.lastindex or 0] + HIDDEN, shown)
+        for secret in sorted((part for part in (*self._configured, *self._met) if part in shown), key=len)[::-1]:
+            shown = shown.replace(secret, HIDDEN)
+        return shown
+
+
+def _is_schema(value: object) -> bool:
+    """A tool's description of an argument named `password` holds none, and is worth seeing."""
+    return isinstance(value, dict) and "type" in value and value.keys() <= {"type", "title", "description", "format"}
+
+
+def _parts(secret: str) -> set[str]:
+    words = {word for word in _WORD.findall(secret) if len(word) >= _SHORTEST_PART} - _SCHEMES
+    return words | {secret} if len(secret) >= _SHORTEST_SECRET else words
+
+
+def _secrets_of(server: ServerSettings) -> list[str]:
+    found = [secret.get_secret_value() for _, secret in (*server.header, *server.env)]
+    if server.client_secret:
+        found.append(server.client_secret.get_secret_value())
+    url = URL(server.url or "")
+    found += [url.user or "", url.password or "", *url.query.values(), *url.parts]
+    for word, following in zip(server.command, (*server.command, "")[1:], strict=True):
+        name, equals, value = word.partition("=")
+        if _SECRET_NAME.search(name) and (equals or name.startswith("-")):
+            found.append(value if equals else following)
+    return found

@@ -1,0 +1,34 @@
+"""`--trace`: every message in the log, on both sides of the bridge. Like the log, it belongs to the process."""
+
+from collections.abc import Iterable
+from typing import TYPE_CHECKING, Literal
+
+from bridge.config import ServerSettings
+from bridge.log import log
+
+if TYPE_CHECKING:
+    from bridge.report.masking import Mask
+
+Way = Literal["client > bridge", "bridge > server", "bridge < server", "client < bridge"]
+
+
+class Tracer:
+    """Whoever calls it looks at `on` first, so that it costs nothing while it is off."""
+
+    on = False
+    _mask: "Mask"
+
+    def start(self, servers: Iterable[ServerSettings]) -> None:
+        from bridge.report.masking import Mask
+
+        self.on, self._mask = True, Mask(servers)
+
+    def learn(self, headers: Iterable[tuple[str, str]]) -> None:
+        """A message may quote the credentials that came or went with it."""
+        self._mask.learn(headers)
+
+    def show(self, way: Way, message: bytes) -> None:
+        log.info("trace", way=way, message=self._mask.apply(message))
+
+
+tracer = Tracer()
