@@ -141,6 +141,7 @@ class Limits(_Model):
     replay_timeout: Seconds = Field(300, description="Seconds that a finished stream can be resumed")
     task_timeout: Seconds = Field(86_400, description="Seconds that a task lasts where the server sets no end")
     keepalive: Seconds = Field(15, description="Seconds of silence before an event stream gets a comment")
+    unready_timeout: Seconds = Field(10, description="Seconds that /readyz holds a failed request against its server")
     drain_timeout: Seconds = Field(5, description="Seconds that calls in flight get to finish at shutdown")
 
 
@@ -288,12 +289,15 @@ class ListenerSettings(_Model):
     public_url: str | None = Field(None, description="Where clients reach the bridge, if that is behind a proxy")
     allow_host: tuple[str, ...] = Field((), description="Accept this name in the Host header")
     allow_origin: tuple[str, ...] = Field((), description="Accept requests from web pages of this origin")
+    admin_port: int | None = Field(None, ge=0, le=65535, description="Serve /metrics and /status on this port")
+    admin_host: str = Field("127.0.0.1", description="The address for that port")
 
     _url = field_validator("public_url")(_checked_url)
 
 
 class LogSettings(_Model):
     log_level: Literal["debug", "info", "warning", "error"] = Field("info", description="The least severe entry to log")
+    trace: bool = Field(False, description="Log each message before and after translation, with secrets masked")
 
 
 class FileSettings(_Model):
