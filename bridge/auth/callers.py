@@ -41,6 +41,8 @@ def identify(headers: Mapping[str, str], *, local: bool) -> Caller:
     """
     if given := credentials(headers):
         return Caller(id := digest(given), given, id)
-    if local and not any(map(headers.__contains__, _FORWARDING)):
-        return LOCAL_USER
-    return STRANGER
+    return LOCAL_USER if local and not is_forwarded(headers) else STRANGER
+
+
+def is_forwarded(headers: Mapping[str, str]) -> bool:
+    return any(map(headers.__contains__, _FORWARDING))

@@ -32,6 +32,10 @@ def _run(arguments: argparse.Namespace) -> int:
         raise UsageError(f"{arguments.mode} is for one server. Pick it with --server: {', '.join(sources.names)}")
     settings = sources.settings(*sources.names)
     logs.configure(settings.log.log_level)
+    if settings.log.trace:
+        from bridge.report.trace import tracer
+
+        tracer.start(settings.servers)
     for doubt in sources.doubts:
         log.warning("a setting was passed over", why=doubt)
     if arguments.mode == "serve":

@@ -3,8 +3,8 @@
 import asyncio
 import errno
 import os
-from collections.abc import AsyncIterator, Sequence
-from contextlib import asynccontextmanager
+from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
+from contextlib import AsyncExitStack, asynccontextmanager
 
 from aiohttp import web
 from yarl import URL
@@ -20,6 +20,8 @@ from bridge.log import log
 _HEADER_BYTES = 64 * 1024
 """Tokens and mirrored arguments outgrow aiohttp's 8 KB."""
 _FLUSH_SECONDS = 0.5
+
+_Handler = Callable[[web.BaseRequest], Awaitable[web.StreamResponse]]
 
 
 async def serve(listener: ListenerSettings, servers: Sequence[ServerSettings], stop: asyncio.Event) -> int:
@@ -52,36 +54,41 @@ def check_exposure(listener: ListenerSettings, server: ServerSettings) -> None:
 async def listening(listener: ListenerSettings, *servers: ServerSettings) -> AsyncIterator[URL]:
     for server in servers:
         check_exposure(listener, server)
-    async with open_desks(*servers) as desks:
+    async with open_desks(*servers) as desks, AsyncExitStack() as ports:
         try:
             front = HttpFront(listener, desks)
         except BadSetup as error:
             raise UsageError(str(error)) from None
-        handler = web.Server(
-            front.handle, handler_cancellation=True, access_log=None, max_field_size=_HEADER_BYTES, read_bufsize=MIB
-        )
-        runner = web.ServerRunner(handler, shutdown_timeout=_FLUSH_SECONDS)
-        await runner.setup()
         try:
-            yield await _bind(runner, listener)
+            if listener.admin_port is not None:
+                admin = await _bind(ports, front.admin.handle, listener.admin_host, listener.admin_port, "--admin-")
+                log.info("admin pages", status=admin / "status", metrics=admin / "metrics")
+            yield await _bind(ports, front.handle, listener.host, listener.port, "--")
         finally:
-            # The port stays open meanwhile, since a call in flight may need its client's answer.
+            # The ports stay open meanwhile, since a call in flight may need its client's answer.
             await front.drain()
-            await runner.cleanup()
 
 
-async def _bind(runner: web.ServerRunner, settings: ListenerSettings) -> URL:
-    host, port = settings.host or "127.0.0.1", settings.port
+async def _bind(ports: AsyncExitStack, handle: _Handler, named: str | None, wanted: int, flags: str) -> URL:
+    server = web.Server(
+        handle, handler_cancellation=True, access_log=None, max_field_size=_HEADER_BYTES, read_bufsize=MIB
+    )
+    runner = web.ServerRunner(server, shutdown_timeout=_FLUSH_SECONDS)
+    await runner.setup()
+    ports.push_async_callback(runner.cleanup)
+    host, port = named or "127.0.0.1", wanted
     try:
         await web.TCPSite(runner, host, port, backlog=1024).start()
         port = runner.addresses[0][1]
-        if settings.host is None:  # `localhost` may mean either address to a client
+        if named is None:  # `localhost` may mean either address to a client
             try:
                 await web.TCPSite(runner, "::1", port, backlog=1024).start()
             except OSError as error:
-                if error.errno == errno.EADDRINUSE and settings.port:  # else IPv6 is off
+                if error.errno == errno.EADDRINUSE and wanted:  # else IPv6 is off
                     raise
     except OSError as error:
         why = os.strerror(error.errno) if error.errno and error.errno > 0 else "no such host"
-        raise UsageError(f"cannot listen on {host} port {port}: {why}. Choose another --port or --host") from None
+        raise UsageError(
+            f"cannot listen on {host} port {port}: {why}. Choose another {flags}port or {flags}host"
+        ) from None
     return URL.build(scheme="http", host=host, port=port)

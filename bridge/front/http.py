@@ -9,13 +9,15 @@ from aiohttp import hdrs, web
 from structlog.contextvars import bind_contextvars
 from yarl import URL
 
-from bridge.auth.callers import identify
+from bridge.auth.callers import identify, is_forwarded
 from bridge.config import ListenerSettings
+from bridge.front.admin.pages import Admin
 from bridge.front.desk import Desk
 from bridge.front.guard import Guard, is_local_name, is_loopback, preflight_headers
 from bridge.front.mount import Handler, Mount
 from bridge.front.visit import Visit, refusal
 from bridge.protocol.errors import INVALID_REQUEST, RpcError
+from bridge.report.deprecations import REGISTRATION
 
 _WELL_KNOWN = re.compile(r"/\.well-known/[^/]+")
 
@@ -42,9 +44,14 @@ class HttpFront:
             for path, handler in mount.handlers.items()
             for slash in ("", "/")
         }
+        self.admin = Admin(desks, prefixes, self._guard)
         self._hint = "Each server is at /servers/NAME/mcp" if desks[0].name else "The MCP endpoint is /mcp"
 
     async def handle(self, request: web.BaseRequest) -> web.StreamResponse:
+        if request.path in self.admin.pages:
+            return await self.admin.handle(
+                request, trusted=self._is_local(request) and not is_forwarded(request.headers)
+            )
         try:
             headers = self._guard.check(request)
         except RpcError as error:
@@ -56,7 +63,7 @@ class HttpFront:
         mount, handler = place
         if mount.path:
             bind_contextvars(server=mount.desk.name)  # for the log, also of all that the request starts
-        local = self._private and is_local_name(request.headers.get(hdrs.HOST, "localhost"))
+        local = self._is_local(request)
         visit, gate = None, mount.access.gate
         try:
             caller = await gate.admit(request, local=local) if gate else identify(request.headers, local=local)
@@ -66,6 +73,9 @@ class HttpFront:
         if response.status == 401:
             mount.access.challenged(request, response)
         return response
+
+    def _is_local(self, request: web.BaseRequest) -> bool:
+        return self._private and is_local_name(request.headers.get(hdrs.HOST, "localhost"))
 
     async def _elsewhere(self, request: web.BaseRequest, headers: list[tuple[str, str]]) -> web.Response:
         """The rest can only be part of a login. A well-known name stands before the server's path, or after it."""
@@ -78,8 +88,11 @@ class HttpFront:
                 raise RpcError(INVALID_REQUEST, f"Nothing is at this path. {self._hint}", status=404)
         except RpcError as error:
             return refusal(error, None, headers)
+        if mount and response.status == 201:  # in OAuth, only a registration creates something
+            mount.desk.ledger.used(REGISTRATION)
         response.headers.extend(headers)
         return response
 
     async def drain(self) -> None:
         await asyncio.gather(*(mount.drain() for mount in self.mounts))
+        self.admin.close()

@@ -60,7 +60,7 @@ class Ledger:
     def __init__(self, name: str) -> None:
         self.name, self.since = name, time.time()
         self.found: Finding | None = None
-        self._era = "unknown"
+        self.era = "unknown"
         self.failure: Failure | None = None
         """Why the server could not be reached, until it next answers."""
         self.requests: defaultdict[tuple[str, str, str, str], int] = defaultdict(int)
@@ -78,7 +78,7 @@ class Ledger:
     def server_is(self, revision: str, transport: Transport) -> None:
         finding = Finding(frozenset({revision}), transport, time.time())
         self.found = self.found.then(finding) if self.found else finding
-        self._era = "modern" if finding.modern else "legacy"
+        self.era = "modern" if finding.modern else "legacy"
 
     def modern_client(self, request: Request, transport: Transport) -> Who:
         """It describes itself in every request, and is parsed once."""
@@ -102,7 +102,7 @@ class Ledger:
             outcome = "tool_error" if "isError" in result and result["isError"] == TRUE else "ok"
             if self.failure and method != names.PING:  # which the bridge may answer by itself
                 self.failure = None
-        self.requests[method if method in _LABELS else "other", who.revision, self._era, outcome] += 1
+        self.requests[method if method in _LABELS else "other", who.revision, self.era, outcome] += 1
         if outcome != "refused":  # who is not let in has nothing to lose
             client = self._clients.get(who) or self._enrol(who)
             client.calls += 1

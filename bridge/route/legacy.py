@@ -57,7 +57,7 @@ class LegacyView:
 
     def __init__(self, context: Context, opener: Opener, hello: Hello, caller: Caller, client: Client) -> None:
         self._context, self.revision = context, hello.revision
-        self._session = DurableSession(opener, hello, caller, _Owner(self, client), context.settings)
+        self._session = DurableSession(opener, hello, caller, _Owner(self, client), context)
 
     async def greeting(self, caller: Caller) -> Greeting:
         return await self._session.ready(caller)

@@ -10,7 +10,6 @@ from contextlib import suppress
 from functools import partial
 from typing import Protocol
 
-from bridge.config import Limits
 from bridge.jobs import Backoff, Jobs, SharedAttempt
 from bridge.log import log
 from bridge.protocol import names
@@ -29,6 +28,7 @@ from bridge.protocol.handshake import Greeting, Hello
 from bridge.protocol.interests import Interests, changing_lists
 from bridge.protocol.interfaces import DEAF, Audience, Caller, Request, Session, Sink
 from bridge.protocol.raw import Fields, as_string, fields
+from bridge.translate.context import Context
 from bridge.translate.repeats import may_repeat
 
 Opener = Callable[[Hello, Caller, Audience], Awaitable[Session]]
@@ -70,11 +70,11 @@ class DurableSession:
     __slots__ = (
         "_caller",
         "_closed",
+        "_context",
         "_current",
         "_jobs",
         "_last_word",
         "_level",
-        "_limits",
         "_opener",
         "_opening",
         "_relapses",
@@ -85,8 +85,8 @@ class DurableSession:
         "owner",
     )
 
-    def __init__(self, opener: Opener, hello: Hello, caller: Caller, owner: Owner, limits: Limits) -> None:
-        self._opener, self.hello, self._caller, self.owner, self._limits = opener, hello, caller, owner, limits
+    def __init__(self, opener: Opener, hello: Hello, caller: Caller, owner: Owner, context: Context) -> None:
+        self._opener, self.hello, self._caller, self.owner, self._context = opener, hello, caller, owner, context
         self._level: str | None = None
         self._uris: set[str] = set()
         self.greeting: Greeting | None = None
@@ -140,7 +140,7 @@ class DurableSession:
                 return result
 
     async def _call_and_record(self, request: Request, caller: Caller, sink: Sink) -> Fields:
-        uri, most = as_string(request.params.get("uri")), self._limits.max_subscriptions
+        uri, most = as_string(request.params.get("uri")), self._context.settings.max_subscriptions
         if request.method == names.UNSUBSCRIBE:
             self._uris.discard(uri or "")
         elif request.method == names.SUBSCRIBE and uri not in self._uris and len(self._uris) >= most:
@@ -164,6 +164,7 @@ class DurableSession:
         session = tenure.session = await self._opener(self.hello, caller, tenure)
         again, self.greeting = self.greeting is not None, session.greeting
         if again:
+            self._context.ledger.sessions_lost += 1
             log.warning("session opened again; the server's own state in it is lost", subscriptions=len(self._uris))
             try:
                 # A server may hold a subscription back for an answer that only a later call can bring.

@@ -12,6 +12,7 @@ from bridge.protocol.interfaces import Audience, Caller
 from bridge.protocol.message import Message, from_server
 from bridge.protocol.raw import Fields
 from bridge.protocol.revisions import MODERN
+from bridge.report.trace import tracer
 from bridge.state.quota import Quota
 from bridge.system.process import Process, Processes
 from bridge.upstream.link import Link, Links
@@ -62,11 +63,11 @@ class ChildLink(Link):
             await self._process.drained()
         if self.ended is not None or self._process is None:
             raise SessionLost(self.ended or "The server has not started")
-        self._process.write(write_line(data))
+        _write(self._process, data)
 
     def _send_cancellation(self, data: bytes, caller: Caller) -> None:
         if self._process:  # also into a full buffer: it is short, and its request is ahead of it there
-            self._process.write(write_line(data))
+            _write(self._process, data)
 
     async def _release(self) -> None:
         try:
@@ -142,6 +143,12 @@ class ChildLink(Link):
         if owner and (until < time.monotonic() or abandoned == _speaker(owner)):
             owner.sink.notify(method, params)
         return None
+
+
+def _write(process: Process, message: bytes) -> None:
+    if tracer.on:
+        tracer.show("bridge > server", message)
+    process.write(write_line(message))
 
 
 def _speaker(pending: Pending) -> object:

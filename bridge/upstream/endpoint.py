@@ -18,6 +18,7 @@ from bridge.config import MIB, ServerSettings
 from bridge.protocol.errors import AUTH_STATUSES, Interrupted, Refused, SessionLost, Unreachable
 from bridge.protocol.headers import SESSION
 from bridge.protocol.interfaces import Caller
+from bridge.report.trace import tracer
 from bridge.system.network import CONNECT_ERRORS, USER_AGENT, Network, cause_of, configured_headers
 from bridge.system.network import TRANSPORT_ERRORS as TRANSPORT_ERRORS
 
@@ -120,6 +121,9 @@ class Endpoint:
             if cookies.jar is not None and (kept := cookies.jar.filter_cookies(target)):
                 pairs = (f"{name}={morsel.coded_value}" for name, morsel in kept.items())
                 headers[hdrs.COOKIE] = "; ".join((*self._configured.getall(hdrs.COOKIE, ()), *pairs))
+            if tracer.on and body:
+                tracer.learn(headers.items())
+                tracer.show("bridge > server", body)
             proxy, tls = self._network.way_to(target)
             try:
                 response = await self._client.request(

@@ -39,6 +39,7 @@ from bridge.protocol.message import (
 from bridge.protocol.modern import without_meta_key
 from bridge.protocol.raw import Fields, as_object, fields, load, raw
 from bridge.protocol.revisions import MODERN
+from bridge.report.trace import tracer
 from bridge.upstream.pending import Pending, outcome_of
 
 _PARTING_SECONDS = 2
@@ -169,6 +170,8 @@ class Link(ABC):
             if id is not None and not is_response:
                 self._refuse(id, self._too_long())
             return True
+        if tracer.on:
+            tracer.show("bridge < server", data)
         parsed = from_server(data)
         if isinstance(parsed, Message):
             self._dispatch(parsed, origin)

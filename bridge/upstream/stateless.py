@@ -7,6 +7,7 @@ from bridge.protocol.errors import HEADER_MISMATCH, INVALID_REQUEST, Interrupted
 from bridge.protocol.interfaces import STRANGER, Caller, Request, Sink
 from bridge.protocol.raw import Fields, as_string
 from bridge.protocol.revisions import MODERN
+from bridge.protocol.trace_context import with_context
 from bridge.state.catalog import Catalog
 from bridge.upstream.endpoint import Cookies, Endpoint
 from bridge.upstream.http import POST_HEADERS, HttpLink, is_event_stream, let_go
@@ -38,7 +39,8 @@ class StatelessLink(HttpLink):
         request, caller = pending.request, pending.caller
         if not headers.is_plain(request.method):
             raise RpcError(INVALID_REQUEST, "The method's name cannot be written in an HTTP header")
-        sent = {**_HEADERS, headers.METHOD: request.method}
+        sent = with_context(_HEADERS, request.meta)
+        sent[headers.METHOD] = request.method
         field = headers.NAME_FIELD.get(request.method)
         if field and (name := as_string(request.params.get(field))) is not None:
             sent[headers.NAME] = headers.encode_value(name)

@@ -12,6 +12,7 @@ from bridge.protocol.errors import Interrupted, PeerError, Refused, Rejected, Se
 from bridge.protocol.framing import EventReader
 from bridge.protocol.interfaces import Audience, Caller, Request
 from bridge.protocol.revisions import MODERN, Feature
+from bridge.protocol.trace_context import with_context
 from bridge.upstream.endpoint import Endpoint
 from bridge.upstream.http import POST_HEADERS, is_event_stream, let_go
 from bridge.upstream.link import Links
@@ -50,7 +51,7 @@ class StreamableLink(StatefulLink):
         let_go(response)
 
     async def _send_request(self, data: bytes, pending: Pending) -> None:
-        response = await self._request("POST", dict(POST_HEADERS), data, pending.caller)
+        response = await self._request("POST", with_context(POST_HEADERS, pending.request.meta), data, pending.caller)
         if response.status >= 400:
             raise await self._turned_away(response, pending.caller, pending)
         self._caller = pending.caller

@@ -36,7 +36,7 @@ class Lane:
         on_modern: Callable[[], None],
     ) -> None:
         self._context, self._listeners, self._on_idle, self._on_modern = context, listeners, on_idle, on_modern
-        self.session = DurableSession(self._open, client.hello, caller, self, context.settings)
+        self.session = DurableSession(self._open, client.hello, caller, self, context)
         self.switchboard = Switchboard(context, client.capabilities)
         self.subscriptions = Subscriptions(self.session.call, self)
         self.roots = Roots(habit)

@@ -1,0 +1,1 @@
+"""What an operator asks of the bridge: the probes, the metrics and the status page."""

@@ -1,0 +1,79 @@
+"""Whether a server can be expected to answer, found out without a session, a login or a process."""
+
+import asyncio
+import math
+import os
+import shutil
+import time
+from contextlib import suppress
+from typing import Literal, NamedTuple
+
+from yarl import URL
+
+from bridge.config import ServerSettings
+from bridge.jobs import SharedAttempt
+from bridge.protocol.errors import Unreachable
+from bridge.report.ledger import Ledger
+from bridge.system.command import environment
+from bridge.system.network import proxy_for
+
+_FRESH_SECONDS = 1
+_PATIENCE_SECONDS = 0.5
+"""Kubernetes gives a probe one second."""
+
+
+class Health(NamedTuple):
+    state: Literal["ok", "untried", "failing", "retrying"]
+    reason: str | None = None
+
+
+class Readiness:
+    def __init__(self, settings: ServerSettings, ledger: Ledger) -> None:
+        self._settings, self.ledger = settings, ledger
+        self._looking: SharedAttempt[None] = SharedAttempt()
+        self._looked, self._obstacle = -math.inf, ""
+
+    async def health(self) -> Health:
+        if time.monotonic() - self._looked > _FRESH_SECONDS:
+            with suppress(TimeoutError):  # a slow look goes on, for a later probe
+                await asyncio.wait_for(self._looking.join(self._look), _PATIENCE_SECONDS)
+        if self._obstacle:
+            return Health("failing", self._obstacle)
+        if failure := self.ledger.failure:
+            # Only a request can show that the server works again, and an unready bridge is sent none.
+            recent = time.monotonic() - failure.at < self._settings.unready_timeout
+            return Health("failing" if recent else "retrying", failure.reason)
+        return Health("ok" if self.ledger.found else "untried")
+
+    async def _look(self) -> None:
+        url = self._settings.url
+        self._obstacle = await (self._knock(URL(url)) if url else asyncio.to_thread(self._find_program))
+        self._looked = time.monotonic()
+
+    async def _knock(self, url: URL) -> str:
+        """Opens a connection, and says nothing on it."""
+        try:
+            if proxy_for(url) is None:
+                connecting = asyncio.get_running_loop().create_connection(
+                    asyncio.Protocol, url.host or "", url.port or 0
+                )
+                transport, _ = await asyncio.wait_for(connecting, self._settings.connect_timeout)
+                transport.close()
+        except Unreachable as error:
+            return error.message
+        except (OSError, UnicodeError):
+            return f"Cannot connect to {url.origin()}"
+        return ""
+
+    def _find_program(self) -> str:
+        settings = self._settings
+        program, folder = settings.command[0], os.path.expanduser(settings.cwd or os.curdir)
+        path = environment({name: value.get_secret_value() for name, value in settings.env}).get("PATH", os.defpath)
+        path = os.pathsep.join(os.path.join(folder, entry) for entry in path.split(os.pathsep))
+        if not os.path.isdir(folder):
+            return "Its working folder does not exist"
+        found = shutil.which(os.path.join(folder, program) if os.path.dirname(program) else program, path=path)
+        return "" if found else "Its command was not found"
+
+    def close(self) -> None:
+        self._looking.cancel()
