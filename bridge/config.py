@@ -294,6 +294,11 @@ class ListenerSettings(_Model):
 
     _url = field_validator("public_url")(_checked_url)
 
+    @property
+    def public_base(self) -> str:
+        """The public address may be given with or without the endpoint's own path."""
+        return (self.public_url or "").partition("?")[0].rstrip("/").removesuffix("/mcp").removesuffix("/sse")
+
 
 class LogSettings(_Model):
     log_level: Literal["debug", "info", "warning", "error"] = Field("info", description="The least severe entry to log")
