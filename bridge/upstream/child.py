@@ -8,7 +8,7 @@ from bridge.log import log
 from bridge.protocol import names
 from bridge.protocol.errors import SessionLost, Unreachable
 from bridge.protocol.framing import LineReader, TooLong, write_line
-from bridge.protocol.interfaces import Audience, Caller
+from bridge.protocol.interfaces import Audience, Caller, Pairs
 from bridge.protocol.message import Message, from_server
 from bridge.protocol.raw import Fields
 from bridge.protocol.revisions import MODERN
@@ -34,13 +34,13 @@ class ChildLink(Link):
         self._noise = 0
         self._abandoned: tuple[object, float] = (None, 0.0)
 
-    async def start(self, processes: Processes) -> None:
+    async def start(self, processes: Processes, variables: Pairs) -> None:
         settings = self._settings
         self._process = await processes.start(
             settings.command,
             on_output=self._on_output,
             on_exit=self._on_exit,
-            env={name: value.get_secret_value() for name, value in settings.env},
+            env={name: value.get_secret_value() for name, value in settings.env} | dict(variables),
             cwd=settings.cwd and os.path.expanduser(settings.cwd),
         )
         if self.ended is not None:

@@ -4,8 +4,10 @@ import asyncio
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from functools import partial
 from typing import TypeVar
 
+from bridge.auth.login.patience import Patience
 from bridge.config import ServerSettings
 from bridge.jobs import Backoff
 from bridge.protocol import names
@@ -19,12 +21,14 @@ from bridge.system.process import Processes
 from bridge.upstream.child import ChildLink
 from bridge.upstream.endpoint import Endpoint
 from bridge.upstream.link import Link, Links
+from bridge.upstream.personal import PersonalChildren
 from bridge.upstream.probe import probe, race
 from bridge.upstream.session import LegacySession, initialize
 from bridge.upstream.sse import SseLink
 from bridge.upstream.stateless import StatelessLink
 from bridge.upstream.streamable import StreamableLink
 
+Modern = Link | PersonalChildren
 _AnyLink = TypeVar("_AnyLink", bound=Link)
 
 
@@ -40,9 +44,10 @@ def _closed_on_failure(link: _AnyLink) -> Iterator[_AnyLink]:
 class Connector(ABC):
     def __init__(self, settings: ServerSettings) -> None:
         self._settings, self._links = settings, Links(settings)
+        self.patience = Patience()
 
     @abstractmethod
-    async def modern(self, caller: Caller) -> Link:
+    async def modern(self, caller: Caller) -> Modern:
         """A link to a server that is known to be modern."""
 
     @abstractmethod
@@ -50,7 +55,7 @@ class Connector(ABC):
         """A session with a server that is thought to be legacy."""
 
     @abstractmethod
-    async def either(self, hello: Hello, meta: Fields, caller: Caller, audience: Audience) -> Link | LegacySession:
+    async def either(self, hello: Hello, meta: Fields, caller: Caller, audience: Audience) -> Modern | LegacySession:
         """Whichever of the two the server turns out to give. `meta` describes the client to a modern one."""
 
     @abstractmethod
@@ -71,17 +76,22 @@ class ChildConnector(Connector):
 
     async def _start(self, caller: Caller, audience: Audience) -> ChildLink:
         with _closed_on_failure(ChildLink(self._links, audience, self._children, caller.id)) as link:
-            await link.start(self._processes)
+            await link.start(self._processes, caller.variables)
         return link
 
     async def _hold_back(self) -> None:
         if self._failed_starts > 1:
             await self._backoff.pause()
 
-    async def modern(self, caller: Caller) -> Link:
+    def _for_all(self, link: Link, caller: Caller) -> Modern:
+        if not self._settings.header_env:
+            return link
+        return PersonalChildren(link, caller, partial(self._start, audience=DEAF), self._settings.idle_timeout)
+
+    async def modern(self, caller: Caller) -> Modern:
         await self._hold_back()
         self._failed_starts += 1  # it is asked for again only once this one has ended
-        return await self._start(caller, DEAF)
+        return self._for_all(await self._start(caller, DEAF), caller)
 
     async def legacy(self, hello: Hello, caller: Caller, audience: Audience) -> LegacySession:
         await self._hold_back()
@@ -97,7 +107,7 @@ class ChildConnector(Connector):
         self._failed_starts = 0
         return session
 
-    async def either(self, hello: Hello, meta: Fields, caller: Caller, audience: Audience) -> Link | LegacySession:
+    async def either(self, hello: Hello, meta: Fields, caller: Caller, audience: Audience) -> Modern | LegacySession:
         spoilt = False  # for modern use, by a handshake that the process did not refuse
 
         async def handshake() -> LegacySession:
@@ -113,7 +123,9 @@ class ChildConnector(Connector):
         with _closed_on_failure(await self._start(caller, audience)) as link:
             nudging = asyncio.create_task(_nudge(link, caller))
             try:
-                modern, session = await race(probe(link, meta, caller), handshake, self._PATIENCE)
+                modern, session = await race(
+                    probe(link, meta, caller), handshake, self.patience.timeout(self._PATIENCE)
+                )
             except (Interrupted, SessionLost):  # old servers die of the probe
                 await link.stop()
                 return await self._greet(hello, caller, audience)
@@ -124,9 +136,9 @@ class ChildConnector(Connector):
             return session
         if spoilt:
             await link.stop()  # first, as it may hold a lock or a port
-            return await self._start(caller, DEAF)
+            link = await self._start(caller, DEAF)
         link.audience = DEAF
-        return link
+        return self._for_all(link, caller)
 
     def accepted(self, caller: Caller) -> bool:
         return True
@@ -149,6 +161,7 @@ class HttpConnector(Connector):
     def __init__(self, settings: ServerSettings, catalog: Catalog) -> None:
         super().__init__(settings)
         self.endpoint = Endpoint(settings)
+        self.patience = self.endpoint.patience
         self._stateless = StatelessLink(self._links, self.endpoint, catalog)
 
     async def modern(self, caller: Caller) -> Link:
@@ -171,13 +184,19 @@ class HttpConnector(Connector):
                 return await initialize(old, hello, caller, self._settings.extension)
 
     async def either(self, hello: Hello, meta: Fields, caller: Caller, audience: Audience) -> Link | LegacySession:
-        probing = probe(self._stateless, meta, caller)
-        modern, session = await race(probing, lambda: self.legacy(hello, caller, audience), self._PATIENCE)
+        probing, patience = probe(self._stateless, meta, caller), self.patience.timeout(self._PATIENCE)
+        modern, session = await race(probing, lambda: self.legacy(hello, caller, audience), patience)
         if session and not modern:
             return session
         if session:
             session.close()
         return self._stateless
+
+    async def seems_protected(self, meta: Fields, caller: Caller) -> bool:
+        """Unlike a handshake, the probe leaves no session behind."""
+        if not self.endpoint.has_challenged and self._settings.upstream_era != "legacy":
+            await probe(self._stateless, meta, caller)
+        return self.endpoint.has_challenged and not self.accepted(caller)
 
     def accepted(self, caller: Caller) -> bool:
         return self.endpoint.accepted(caller)

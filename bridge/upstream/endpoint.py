@@ -63,6 +63,7 @@ class Endpoint:
         self._configured = configured_headers(settings)
         self._key = self._configured.get(hdrs.AUTHORIZATION) or self._headers.get(hdrs.AUTHORIZATION)
         self._keeps_tokens = settings.keeps_tokens
+        self.has_challenged = False
         self._network, self.patience = Network(settings.ca_file), Patience()
         logs_in = settings.login not in (None, "off") and not self._key
         self._bearer = Bearer(settings, self._network, self.patience) if logs_in else None
@@ -159,6 +160,7 @@ class Endpoint:
         response.release()
         if response.status in AUTH_STATUSES:
             self._accepted.pop(caller.credential, None)
+            self.has_challenged = True
         if response.status == 401 and self._key and (hdrs.AUTHORIZATION in self._configured or not caller.headers):
             # Its challenge would send the client to log in, for a token that the key displaces.
             return Refused(f"The server refused the configured key ({status_of(response)}). Check --header, or the URL")

@@ -27,14 +27,13 @@ from bridge.protocol.errors import (
     Unreachable,
     WrongEra,
 )
-from bridge.protocol.handshake import Hello, self_description
+from bridge.protocol.handshake import Hello, implementation, self_description
 from bridge.protocol.interfaces import DEAF, Audience, Caller, Request, Session, Sink
 from bridge.protocol.raw import Fields
-from bridge.protocol.revisions import MODERN
+from bridge.protocol.revisions import MODERN, NEWEST_LEGACY
 from bridge.state.catalog import Catalog
 from bridge.system.process import Processes
-from bridge.upstream.connectors import ChildConnector, Connector, HttpConnector
-from bridge.upstream.link import Link
+from bridge.upstream.connectors import ChildConnector, Connector, HttpConnector, Modern
 from bridge.upstream.probe import settled
 from bridge.upstream.session import LegacySession
 
@@ -55,7 +54,7 @@ class Server:
         self._may_roll_back = self.is_http and not self._pinned
         """A child keeps its era for as long as it lives."""
         self._legacy = settings.upstream_era == "legacy"
-        self._link: Link | None = None
+        self._link: Modern | None = None
         self._search: asyncio.Task[Session | RpcError] | None = None
         self._recheck: asyncio.Task[None] | None = None
         self._next_doubt, self._jobs = 0.0, Jobs()
@@ -68,6 +67,17 @@ class Server:
 
     def accepted(self, caller: Caller) -> bool:
         return self._connector.accepted(caller)
+
+    async def try_handshake(self, caller: Caller) -> None:
+        """Raises the refusal that this caller's handshake would meet, for a client that must hear it sooner."""
+        if not isinstance(connector := self._connector, HttpConnector) or self.accepted(caller):
+            return
+        hello = Hello(NEWEST_LEGACY, {}, implementation(None))
+        # A server may guard every method but the handshake, so a refused probe is not yet the answer.
+        if await connector.seems_protected(self_description({}, hello.info), caller):
+            found = await (connector.legacy if self._legacy else self._either)(hello, caller, DEAF)
+            if isinstance(found, LegacySession):
+                found.close()
 
     async def open(self, hello: Hello, caller: Caller, audience: Audience) -> Session:
         remembered = self._legacy and not self._pinned
@@ -109,7 +119,7 @@ class Server:
     async def _open(self, hello: Hello, caller: Caller, audience: Audience) -> Session:
         as_legacy = self._legacy
         try:
-            async with asyncio.timeout(seconds := self._settings.start_timeout):
+            async with self._connector.patience.timeout(seconds := self._settings.start_timeout):
                 session = await (self._connector.legacy if as_legacy else self._find)(hello, caller, audience)
                 try:
                     await session.begin(caller)
@@ -122,7 +132,7 @@ class Server:
                 self._legacy = not (as_legacy or self.is_http)
             raise Unreachable(f"The server did not start to answer within {seconds:g} s (--start-timeout)") from None
 
-    async def _either(self, hello: Hello, caller: Caller, audience: Audience) -> Link | LegacySession:
+    async def _either(self, hello: Hello, caller: Caller, audience: Audience) -> Modern | LegacySession:
         capabilities = client_capabilities(hello.capabilities, hello.revision, MODERN, self._settings.extension)
         return await self._connector.either(hello, self_description(capabilities, hello.info), caller, audience)
 
@@ -172,7 +182,7 @@ class Server:
     async def _notice_rollback(self, hello: Hello, caller: Caller) -> None:
         """The server stays modern until it accepts a handshake, so an outage or a slow spell changes nothing."""
         with suppress(RpcError, TimeoutError):
-            async with asyncio.timeout(self._settings.connect_timeout):
+            async with self._connector.patience.timeout(self._settings.connect_timeout):
                 if self._link and isinstance(found := await self._either(hello, caller, DEAF), LegacySession):
                     found.close()
                     self._link = None
