@@ -291,8 +291,19 @@ class ListenerSettings(_Model):
     allow_origin: tuple[str, ...] = Field((), description="Accept requests from web pages of this origin")
     admin_port: int | None = Field(None, ge=0, le=65535, description="Serve /metrics and /status on this port")
     admin_host: str = Field("127.0.0.1", description="The address for that port")
+    store: SecretStr | None = Field(None, description="Share sessions with other replicas through this redis:// URL")
+    secret: SecretStr | None = Field(None, description="Seals what they share; best given as MCP_BRIDGE_SECRET")
 
     _url = field_validator("public_url")(_checked_url)
+    _expand = field_validator("store", "secret", mode="before")(_expanded)
+
+    @model_validator(mode="after")
+    def _sealed_store(self) -> Self:
+        if self.store and not self.store.get_secret_value().startswith(("redis://", "rediss://", "unix://")):
+            raise ValueError("--store takes the URL of Redis or Valkey: redis://, rediss:// or unix://")
+        if self.store and not self.secret:
+            raise ValueError(f"--store needs {ENV_PREFIX}SECRET: a long random text, the same for every replica")
+        return self
 
     @property
     def public_base(self) -> str:
