@@ -1,6 +1,7 @@
 """The entry point."""
 
 import argparse
+import json
 import sys
 from collections.abc import Sequence
 from functools import partial
@@ -16,10 +17,13 @@ from bridge.system.init import fork_if_init
 
 def main(words: Sequence[str] | None = None) -> int:
     fork_if_init()
+    words = sys.argv[1:] if words is None else words
     try:
-        return _run(parse(sys.argv[1:] if words is None else words))
+        return _run(parse(words))
     except UsageError as error:
         print(f"{NAME}: {error}", file=sys.stderr)
+        if "check" in words[:1] and "--json" in words:
+            print(json.dumps({"ok": False, "error": str(error), "warnings": [], "servers": []}))
         return 2
     finally:
         logs.flush()
@@ -27,6 +31,10 @@ def main(words: Sequence[str] | None = None) -> int:
 
 def _run(arguments: argparse.Namespace) -> int:
     """Each command loads only what it uses."""
+    if arguments.mode == "check":
+        from bridge.cli.check.command import check
+
+        return check(arguments)
     sources = Sources(arguments)
     if arguments.mode != "serve" and len(sources.names) > 1:
         raise UsageError(f"{arguments.mode} is for one server. Pick it with --server: {', '.join(sources.names)}")

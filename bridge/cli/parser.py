@@ -19,6 +19,7 @@ examples:
   {NAME} serve --config bridge.toml             several servers, each at /servers/NAME/mcp
   {NAME} stdio https://new.example/mcp          launched by a desktop client
   {NAME} stdio -- python server.py
+  {NAME} check https://new.example/mcp          when something does not work
   {NAME} login https://new.example/mcp          log in ahead of time, from a terminal
 
 Every option can also come from the environment: --log-level is {ENV_PREFIX}LOG_LEVEL.
@@ -26,6 +27,7 @@ Every option can also come from the environment: --log-level is {ENV_PREFIX}LOG_
 _COMMANDS = {
     "serve": "Listen on HTTP: /mcp for clients of both eras, and /sse for those of 2024-11-05",
     "stdio": "Talk on stdin and stdout to the client that launched the bridge",
+    "check": "Say what a server is and what each client will get from it, or why it cannot be reached",
     "login": "Log in to a protected server, and store the login for later runs",
     "logout": "Revoke and remove what is stored for a server",
 }
@@ -71,6 +73,8 @@ def _parser(mode: str) -> argparse.ArgumentParser:
         )
         if name == mode:
             command.add_argument("url", nargs="?", metavar="URL", help="The server's address, on any HTTP transport")
+            if name == "check":
+                command.add_argument("--json", action="store_true", help="Print the findings as one JSON object")
             for group in _groups(name):
                 add_flags(command, *group)
     return parser
@@ -97,6 +101,7 @@ def parse(words: Sequence[str]) -> argparse.Namespace:
 
 def _unknown(wrong: str, mode: str) -> str:
     flags = {name: [flag(field) for *_, fields in _groups(name) for field in fields] for name in _COMMANDS}
+    flags["check"].append("--json")
     if other := next((name for name in flags if wrong in flags[name]), None):
         return f"{wrong} is an option of {other}, not of {mode}"
     return f"unknown option {wrong}. {advice(wrong, flags[mode], 'See --help')}"

@@ -1,7 +1,9 @@
 """What the listeners of one server share."""
 
 from bridge.front.exchange import Exchanges
-from bridge.protocol.errors import INTERNAL_ERROR, OverLimit, RpcError
+from bridge.front.keeper import Keeper
+from bridge.protocol import names
+from bridge.protocol.errors import INTERNAL_ERROR, INVALID_REQUEST, OverLimit, RpcError
 from bridge.protocol.interfaces import Caller, Request, Service, Sink
 from bridge.protocol.message import Malformed, salvage, with_meta
 from bridge.protocol.raw import Fields
@@ -16,7 +18,8 @@ class Desk:
         self.exchanges = Exchanges(self.limits, self.ledger)
         self.sessions = Quota("client sessions", self.limits, "max_sessions")
         self.ledger.meters["client_sessions"] = lambda: self.sessions.used
-        self.closing = False
+        self.keeper: Keeper | None = None
+        self.closing = self.closed = False
 
     def check_open(self, request: Request | None = None) -> None:
         """During a shutdown only what completes a call in flight is let in."""
@@ -34,6 +37,7 @@ class Desk:
     async def drain(self) -> None:
         self.closing = True
         await self.exchanges.drain()
+        self.closed = True
 
 
 def unreadable(error: RpcError) -> Malformed:
@@ -45,5 +49,7 @@ def unreadable(error: RpcError) -> Malformed:
 
 async def pass_notification(to: Service, request: Request, caller: Caller, sink: Sink) -> Fields:
     """A notification as a call, so that it counts toward the same limits."""
+    if request.method == names.CALL_TOOL:  # a lax server would run it, unseen by the tool lists
+        raise RpcError(INVALID_REQUEST, f"{names.CALL_TOOL} needs an id", status=400)
     await to.notify(request.method, with_meta(request.params, request.meta), caller)
     return {}

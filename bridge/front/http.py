@@ -30,8 +30,7 @@ def is_private(settings: ListenerSettings) -> bool:
 class HttpFront:
     def __init__(self, settings: ListenerSettings, desks: Sequence[Desk]) -> None:
         self._guard, self._private = Guard(settings), is_private(settings)
-        # The public address may be given with or without the endpoint's own path.
-        base = (settings.public_url or "").partition("?")[0].rstrip("/").removesuffix("/mcp").removesuffix("/sse")
+        base = settings.public_base
         self.mounts = [Mount(desk, base, private=self._private) for desk in desks]
         # A proxy in front may or may not strip its prefix.
         prefixes = {"", URL(base).path.rstrip("/")}

@@ -53,18 +53,18 @@ class _Owner(_Converting):
 
 
 class LegacyView:
-    __slots__ = ("_context", "_session", "revision")
+    __slots__ = ("_context", "durable", "revision")
 
     def __init__(self, context: Context, opener: Opener, hello: Hello, caller: Caller, client: Client) -> None:
         self._context, self.revision = context, hello.revision
-        self._session = DurableSession(opener, hello, caller, _Owner(self, client), context)
+        self.durable = DurableSession(opener, hello, caller, _Owner(self, client), context)
 
     async def greeting(self, caller: Caller) -> Greeting:
-        return await self._session.ready(caller)
+        return await self.durable.ready(caller)
 
     async def _initialize(self, caller: Caller) -> Fields:
         greeting = await self.greeting(caller)
-        offered = self._context.offer(greeting, self._session.hello)
+        offered = self._context.offer(greeting, self.durable.hello)
         return (
             fields(protocolVersion=self.revision.name, capabilities=offered, serverInfo=greeting.info) | greeting.rest
         )
@@ -76,7 +76,7 @@ class LegacyView:
         if request.meta:
             request = legacy_request(request)
         try:
-            result = await self._session.call(request, caller, _Converting(self, sink))
+            result = await self.durable.call(request, caller, _Converting(self, sink))
         except PeerError as error:
             if error.code == URL_REQUIRED and not self.revision.has(Feature.ELICITATION_IDS):
                 raise error.recoded(INTERNAL_ERROR) from None
@@ -92,19 +92,19 @@ class LegacyView:
 
     @property
     def _server_revision(self) -> Revision:
-        return self._session.greeting.revision if self._session.greeting else MODERN
+        return self.durable.greeting.revision if self.durable.greeting else MODERN
 
     async def _is_wrapped(self, request: Request, caller: Caller) -> bool:
         """Whether the list gives this tool's output schema a new root, which its results must have too."""
         catalog = self._context.catalog
         if (known := catalog.get(request, caller)) is None and self._server_revision.has(Feature.ANY_OUTPUT):
             with suppress(RpcError):  # the tool has run, so its result goes out in any case
-                known = await catalog.fetch(self._session.call, request, caller)
+                known = await catalog.fetch(self.durable.call, request, caller)
         return known is not None and known.wrapped
 
     async def put(self, sink: Sink, method: str, params: Fields) -> Fields:
         """Ask the client a question of the server's."""
-        lost, declared = self._context.ledger.lost, self._context.declare(self._session.hello, self.revision)
+        lost, declared = self._context.ledger.lost, self._context.declare(self.durable.hello, self.revision)
         if required_capability(method, params, declared):
             raise RpcError(METHOD_NOT_FOUND, f"The client did not declare the capability for this {method}")
         converted, restore = convert_question(method, params, self.revision, lost, declared)
@@ -112,7 +112,7 @@ class LegacyView:
         return convert_answer(method, restore(await sink.ask(method, converted)), self._server_revision, lost)
 
     async def notify(self, method: str, params: Fields, caller: Caller) -> None:
-        await self._session.notify(method, params, caller)
+        await self.durable.notify(method, params, caller)
 
     @property
     def has_tasks(self) -> bool:
@@ -125,25 +125,28 @@ class LegacyView:
         return self._context.server.is_http and not self._context.settings.has_own_key
 
     async def vouch(self, caller: Caller, *, afresh: bool = False) -> None:
-        await self._session.vouch(caller, self._context.server.accepted, afresh=afresh)
+        await self.durable.vouch(caller, self._context.server.accepted, afresh=afresh)
 
     def attend(self, after_a_gap: bool) -> None:
         """The client has begun to listen."""
-        self._session.wake()
+        self.durable.wake()
         if after_a_gap:
-            self._session.announce()
+            self.durable.announce()
 
     def close(self) -> None:
-        self._session.close()
+        self.durable.close()
 
 
-class ViewWithTasks(LegacyView):
-    """Its requests pass through the wrapper for tasks first."""
+class WrappedView(LegacyView):
+    """Its requests pass through the wrappers for the tool lists and for tasks first."""
 
     __slots__ = ("_needed_until", "_wrapped")
 
-    def wrap(self, wrapper: Callable[[Call], Call]) -> None:
-        self._wrapped = wrapper(super().call)
+    def wrap(self, *wrappers: Callable[[Call], Call] | None) -> None:
+        """The last is outermost."""
+        self._wrapped: Call = super().call
+        for wrapper in filter(None, wrappers):
+            self._wrapped = wrapper(self._wrapped)
         self._needed_until: dict[str, float] = {}
 
     def keep(self, task: str, seconds: float) -> None:

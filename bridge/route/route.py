@@ -1,5 +1,6 @@
 """One server, offered as a service to modern clients and as sessions to legacy ones. No front learns its era."""
 
+from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
 from typing import TYPE_CHECKING
@@ -15,8 +16,9 @@ from bridge.protocol.modern import SUPPORTED, dress, mismatch, result_type
 from bridge.protocol.raw import Fields, raw
 from bridge.protocol.revisions import MODERN
 from bridge.report.ledger import Ledger
-from bridge.route.legacy import Client, LegacyView, ViewWithTasks
+from bridge.route.legacy import Client, LegacyView, WrappedView
 from bridge.state.catalog import PLAIN, Catalog, ToolFacts
+from bridge.state.sealing import Seal
 from bridge.system.process import Processes
 from bridge.translate.context import Context
 from bridge.translate.forward.session import Forward
@@ -26,16 +28,17 @@ from bridge.translate.reverse.service import Reverse
 from bridge.upstream.server import Server
 
 if TYPE_CHECKING:
+    from bridge.route.affinity import Affinity
     from bridge.translate.tasks.translator import Tasks
 
 
 class Route:
-    def __init__(self, settings: ServerSettings, processes: Processes) -> None:
+    def __init__(self, settings: ServerSettings, processes: Processes, seal: Seal | None = None) -> None:
         self.settings, self._catalog = settings, Catalog()
         self.ledger = Ledger(settings.name)
         self._server = Server(settings, self._catalog, processes)
         self._context = Context(settings, self._server, self._catalog, self.ledger, self._open_legacy)
-        self._reverse = Reverse(self._context)
+        self._reverse = Reverse(self._context, seal or Seal())
         self._passed: Call = self._pass
         self._reversed: Call = self._reverse.call
         self._tasks: Tasks | None = None
@@ -44,13 +47,24 @@ class Route:
 
             self._tasks = tasks = translator.Tasks(self._context)
             self._passed, self._reversed = tasks.passing(self._passed), tasks.hosting(self._reversed)
+        self._filtered: Callable[[Call], Call] | None = None
+        if settings.allow_tool or settings.deny_tool:
+            from bridge.route.tools import ToolFilter
+
+            self._filtered = filtered = ToolFilter(settings).around
+            self._passed, self._reversed = filtered(self._passed), filtered(self._reversed)
         self._forward = Forward(self._context, self._tasks.sender if self._tasks else None)
 
+    def affinity(self) -> "Affinity":
+        from bridge.route.affinity import Affinity
+
+        return Affinity(self.settings, self._server, self._send)
+
     def session(self, hello: Hello, caller: Caller, client: Client) -> LegacyView:
-        if self._tasks is None:
+        if not (self._tasks or self._filtered):
             return LegacyView(self._context, self._open, hello, caller, client)
-        view = ViewWithTasks(self._context, self._open, hello, caller, client)
-        view.wrap(partial(self._tasks.facing, view, client))
+        view = WrappedView(self._context, self._open, hello, caller, client)
+        view.wrap(partial(self._tasks.facing, view, client) if self._tasks else None, self._filtered)
         return view
 
     async def _open_legacy(self, hello: Hello, caller: Caller, audience: Audience) -> Session:

@@ -7,15 +7,14 @@ import shutil
 from pathlib import Path
 from typing import Any
 
+from bridge.cli.settings.layers import listed
+
 Table = dict[str, Any]
 
-_SYNONYMS = {
-    "serverUrl": "url",
-    "httpUrl": "url",
-    "baseUrl": "url",
-    "includeTools": "allow_tool",
-    "excludeTools": "deny_tool",
-    "disabledTools": "deny_tool",
+_URLS = ("serverUrl", "httpUrl", "baseUrl")
+_TOOL_LISTS = {
+    "allow_tool": ("includeTools", "allowedTools", "allowTools"),
+    "deny_tool": ("excludeTools", "disabledTools", "denyTools"),
 }
 
 
@@ -29,9 +28,14 @@ def servers_of(document: Table) -> object:
 def translated(entry: Table, file: Path) -> Table:
     workspace = file.parent.parent if file.parent.name in (".vscode", ".cursor") else file.parent
     places = {"workspaceFolder": str(workspace), "userHome": os.path.expanduser("~"), "pathSeparator": os.sep}
-    # An app's form leaves what was not filled in as null or empty.
-    filled = {key: value for key, value in entry.items() if value not in (None, "", [], {}) or key == "includeTools"}
-    table = {_SYNONYMS.get(key, key): _with_places(value, places) for key, value in filled.items()}
+    table: Table = {
+        "url" if key in _URLS else key: _with_places(value, places)
+        for key, value in entry.items()
+        if value not in (None, "", [], {}) or key.startswith("allow_")  # as a form leaves what was not filled in
+    }
+    for own, synonyms in _TOOL_LISTS.items():
+        if lists := [table.pop(key) for key in (own, *synonyms) if key in table]:
+            table[own] = [tool for each in lists for tool in listed(each)]
     if "args" not in table and isinstance(command := table.get("command"), str):
         table["command"] = _words(command)
     return table

@@ -4,14 +4,13 @@ import json
 import os
 from collections.abc import Collection
 from pathlib import Path
-from typing import Any
 
 from pydantic.alias_generators import to_snake
 
 from bridge.cli.options import UsageError
 from bridge.cli.settings import desktop, syntax
 from bridge.cli.settings.desktop import Table
-from bridge.cli.settings.layers import FIELDS, LISTS, Given, Layer, advice, nearest
+from bridge.cli.settings.layers import FIELDS, LISTS, Given, Layer, advice, listed, nearest
 from bridge.config import FileSettings, ServerSettings, expand
 
 _TOP = {*FIELDS, "args", "servers"} - set(FileSettings.model_fields)
@@ -46,6 +45,11 @@ class ConfigFile:
         self.names = list(self._entries)
         self.enabled = [key for key, entry in self._entries.items() if not _is_disabled(entry)]
         self.top = {} if self.is_desktop else self._layer(document, _TOP, name)
+        if self.is_desktop:
+            unread = sorted(document.keys() & FIELDS.keys())
+            doubts += [
+                f"{name}: {key} is not read at the top of a desktop client's file. Use its flag" for key in unread
+            ]
 
     def server(self, name: str) -> Layer:
         entry, where = self._entries[name], f"{self.shown}: server {name!r}"
@@ -65,9 +69,9 @@ class ConfigFile:
     def _layer(self, table: Table, known: Collection[str], where: str) -> Layer:
         layer: Layer = {}
         for key, value in table.items():
-            name = _PLURALS.get(snake := to_snake(key), snake)
+            name = _singular(key.replace("-", "_"))
             if name not in known:
-                self._unknown(key, name, known, where)
+                self._unknown(key, known, where)
             elif name in layer:
                 raise UsageError(f"{where}: {name} is given twice, the second time as {key}. Keep one")
             else:
@@ -76,14 +80,14 @@ class ConfigFile:
                 except ValueError as error:
                     raise UsageError(f"{where}: {key}: {error}") from None
         if (args := layer.pop("args", None)) and (command := layer.get("command")):
-            layer["command"] = command._replace(value=[*_listed(command.value), *_listed(args.value)])
+            layer["command"] = command._replace(value=[*listed(command.value), *listed(args.value)])
         return layer
 
     def _value(self, name: str, value: object, table: Table) -> object:
         if name in ("command", "args"):
             # Wrappers fill in what their own `env` sets, which keeps a secret off the command line.
             own = table["env"] if isinstance(table.get("env"), dict) else ()
-            words = [expand(_text(word), keep=own) for word in _listed(value)]
+            words = [expand(_text(word), keep=own) for word in listed(value)]
             return [os.path.expanduser(word) for word in words]
         if name in LISTS and isinstance(value, dict):
             between = _SEPARATORS.get(name, "=")
@@ -92,12 +96,12 @@ class ConfigFile:
             raise ValueError('an empty list is ambiguous. Leave it out to allow every tool, or deny "*"')
         if (name == "cwd" or name.endswith("_file")) and isinstance(value, str):
             return os.path.join(self.path.parent, os.path.expanduser(expand(value)))
-        return _listed(value) if name in LISTS else value
+        return listed(value) if name in LISTS else value
 
-    def _unknown(self, key: str, name: str, known: Collection[str], where: str) -> None:
-        said = f"{where}: unknown key {key!r}."
+    def _unknown(self, key: str, known: Collection[str], where: str) -> None:
+        name, said = _singular(to_snake(key)), f"{where}: unknown key {key!r}."
         if not self.is_desktop:
-            if name in _TOP:
+            if name in _TOP and name not in known:
                 raise UsageError(f"{where}: {key} holds for the whole bridge. Move it to the top, above every table")
             raise UsageError(f"{said} {advice(name, known, 'The keys are the flags of `serve --help`')}")
         if meant := nearest(name, known, 0.8):
@@ -106,17 +110,17 @@ class ConfigFile:
             self._doubts.append(f"{said} Did you mean {meant}?")
 
     def _starts_itself(self, name: str, command: object) -> bool:
-        words = [part for word in _listed(command) for part in word.split("=", 1)]
+        words = [part for word in listed(command) for part in word.split("=", 1)]
         on_this_file = "--config" in words and any(os.path.abspath(word) == str(self.path) for word in words)
         return "stdio" in words and on_this_file and (name in words or "--server" not in words)
 
 
+def _singular(name: str) -> str:
+    return _PLURALS.get(name, name)
+
+
 def _is_disabled(entry: object) -> bool:
     return isinstance(entry, dict) and (entry.get("disabled") is True or entry.get("enabled") is False)
-
-
-def _listed(value: object) -> list[Any]:
-    return value if isinstance(value, list) else [value]
 
 
 def _text(value: object) -> str:

@@ -1,7 +1,7 @@
 """What each source of settings gives: values that remember where they were written."""
 
 from collections.abc import Iterable
-from typing import NamedTuple, get_origin
+from typing import Any, NamedTuple, get_origin
 
 from bridge.config import FileSettings, ListenerSettings, LogSettings, ServerSettings
 
@@ -20,6 +20,10 @@ class Given(NamedTuple):
 
 
 Layer = dict[str, Given]
+
+
+def listed(value: object) -> list[Any]:
+    return value if isinstance(value, list) else [value]
 
 
 def nearest(word: str, known: Iterable[str], likeness: float = 0.6) -> str | None:

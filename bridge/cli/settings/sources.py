@@ -8,7 +8,7 @@ from typing import Any
 from pydantic import BaseModel, ValidationError
 
 from bridge.cli.options import ONE_TO_A_LINE, UsageError, flag
-from bridge.cli.settings.layers import FIELDS, LISTS, Given, Layer, advice, nearest
+from bridge.cli.settings.layers import FIELDS, LISTS, Given, Layer, advice, listed, nearest
 from bridge.config import ENV_PREFIX, FileSettings, ListenerSettings, LogSettings, ServerSettings, Settings
 
 _VARIABLES = {ENV_PREFIX + name.upper(): name for name in FIELDS if name != "command"}
@@ -78,7 +78,7 @@ class Sources:
         merged = layers[0] | layers[1] | layers[2]
         # Denying one more tool must not bring the others back.
         if denied := [layer["deny_tool"].value for layer in layers if "deny_tool" in layer]:
-            patterns = [pattern for each in denied for pattern in (each if isinstance(each, list) else [each])]
+            patterns = [pattern for each in denied for pattern in listed(each)]
             merged["deny_tool"] = merged["deny_tool"]._replace(value=patterns)
         return merged
 

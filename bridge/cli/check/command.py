@@ -1,0 +1,135 @@
+"""Checks the servers side by side, and prints what came of each."""
+
+import argparse
+import asyncio
+import json
+import sys
+from collections import deque
+from fnmatch import fnmatchcase
+
+from bridge import NAME
+from bridge.auth.login.errors import LoginFailed
+from bridge.auth.login.places import login_file
+from bridge.cli.check import oauth
+from bridge.cli.check.diagnosis import diagnose, last_words, listen_to_the_log
+from bridge.cli.check.findings import Finding, Found, lines
+from bridge.cli.check.outlook import described, outlook
+from bridge.cli.check.paste import desktop_block
+from bridge.cli.check.survey import Survey, survey
+from bridge.cli.options import UsageError
+from bridge.cli.serve import check_exposure
+from bridge.cli.settings.layers import advice
+from bridge.cli.settings.sources import Sources
+from bridge.config import ListenerSettings, ServerSettings
+from bridge.front.mount import path_of
+from bridge.protocol.errors import Refused, RpcError
+from bridge.protocol.raw import as_array, as_object, as_string, load
+from bridge.protocol.revisions import REVISIONS
+from bridge.route.tools import ToolFilter
+from bridge.system import logs, runtime
+from bridge.system.chatter import TAIL
+from bridge.system.process import Processes
+
+_IMPATIENT = {"start_timeout": 60, "call_timeout": 30, "login": "stored"}
+"""Defaults for a command that a person waits for, and that must open no browser."""
+
+
+def check(arguments: argparse.Namespace) -> int:
+    sources = Sources(arguments)
+    shared = sources.settings()
+    logs.configure(shared.log.log_level)
+    listen_to_the_log(shown=arguments.log_level is not None)
+    return runtime.run(_Check(sources, shared.listener, arguments).run)
+
+
+class _Check:
+    def __init__(self, sources: Sources, listener: ListenerSettings, arguments: argparse.Namespace) -> None:
+        self._sources, self._listener, self._arguments = sources, listener, arguments
+
+    async def run(self, stop: asyncio.Event) -> int:
+        processes = Processes()
+        working = asyncio.gather(*(self._examine(name, processes) for name in self._sources.names))
+        stopping = asyncio.create_task(stop.wait())
+        stopping.add_done_callback(lambda _: working.cancel())
+        try:
+            findings = await working
+        except asyncio.CancelledError:
+            return 130
+        finally:
+            stopping.cancel()
+            await processes.close()
+        ok = not any(finding.error for finding in findings)
+        if self._arguments.json:
+            servers = [finding.model_dump() for finding in findings]
+            print(json.dumps({"ok": ok, "warnings": self._sources.doubts, "servers": servers}, indent=2))
+        else:
+            _show([*findings, Finding(warnings=self._sources.doubts)])
+        return 0 if ok else 1
+
+    async def _examine(self, name: str, processes: Processes) -> Finding:
+        finding = Finding(entry=name)
+        try:
+            [given] = self._sources.settings(name).servers
+        except UsageError as error:
+            if len(self._sources.names) == 1:
+                raise
+            return Finding(entry=name, error=str(error))
+        server = given.model_copy(update={key: _IMPATIENT[key] for key in _IMPATIENT.keys() - given.model_fields_set})
+        protected = login_file(server).exists()
+        last_words.set(deque(maxlen=TAIL))
+        try:
+            finding.server = self._describe(await survey(server, processes), server)
+            finding.warnings += _idle_patterns(server, finding.server)
+            check_exposure(self._listener, given)
+        except UsageError as error:
+            finding.warnings.append(f"`serve` would not start: {error}")
+        except RpcError as error:
+            finding.error = f"{name}: {diagnose(error, server)}" if name else diagnose(error, server)
+            protected = isinstance(error, LoginFailed) or (isinstance(error, Refused) and error.status == 401)
+        if protected and server.url:
+            finding.warnings += await oauth.mismatches(given, self._served_at(name))
+        return finding
+
+    def _served_at(self, name: str) -> str:
+        listener = self._listener
+        return f"{listener.public_base or f'http://localhost:{listener.port}'}{path_of(name)}/mcp"
+
+    def _describe(self, found: Survey, server: ServerSettings) -> Found:
+        info, offers = load(found.greeting.info), ToolFilter(server).offers
+        listed = ((as_object(tool) or {}).get("name") for tool in as_array(found.tools.get("tools")) or ())
+        tools = [name for name in map(as_string, listed) if name is not None]
+        return Found(
+            name=info["name"],
+            version=info["version"],
+            revision=found.greeting.revision.name,
+            transport=found.transport,
+            capabilities=described(found.greeting.capabilities),
+            tools=[name for name in tools if offers(name)],
+            hidden_tools=[name for name in tools if not offers(name)],
+            clients={name: outlook(found, client, server)._asdict() for name, client in REVISIONS.items()},
+            desktop=desktop_block(server, info["name"], self._arguments.words, self._sources.file),
+        )
+
+
+def _idle_patterns(server: ServerSettings, found: Found) -> list[str]:
+    tools = found.tools + found.hidden_tools
+    return [
+        f"no tool matches {pattern!r}. {advice(pattern, tools, '--json lists the tools')}"
+        for pattern in (*server.allow_tool, *server.deny_tool)
+        if not any(fnmatchcase(tool, pattern) for tool in tools)
+    ]
+
+
+def _show(findings: list[Finding]) -> None:
+    for finding in findings:
+        for line in lines(finding):
+            print(_printable(line), flush=True)
+    for finding in findings:
+        if finding.error:
+            print(_printable(f"{NAME}: {finding.error}"), file=sys.stderr)
+
+
+def _printable(line: str) -> str:
+    """A server's words must neither steer the terminal nor be more than its encoding can take."""
+    shown = "".join(character if character.isprintable() else " " for character in line)
+    return shown.encode(sys.stdout.encoding, "backslashreplace").decode(sys.stdout.encoding)

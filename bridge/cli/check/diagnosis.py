@@ -1,0 +1,65 @@
+"""A failure as one line: its cause, and the fix where the error does not name one itself."""
+
+import re
+from collections import deque
+from contextvars import ContextVar
+
+import structlog
+from structlog.typing import EventDict
+
+from bridge.config import ServerSettings
+from bridge.protocol.errors import PeerError, Refused, RpcError
+from bridge.report.masking import Mask
+
+_FIXES = {
+    "does not resolve": "Check the spelling of the host",
+    "TLS failed": "If the server speaks plain HTTP, begin its URL with http://",
+    "the proxy a": "Check HTTPS_PROXY and HTTP_PROXY, or add the host to NO_PROXY",
+    r"Cannot connect(?!.*--ca-file)": "Check that the server is running, and the host and port in its URL",
+    "The connection to .* broke": "Check the port, and whether the URL should begin with http:// or https://",
+    "--start-timeout": "Check that it is an MCP server on that transport, or give it longer",
+    "--call-timeout": "Look at the server's log, or give it longer",
+    r"HTTP 5\d\d": "The server, or a gateway in front of it, is failing. Look at its log",
+    "no JSON-RPC response|Check that the URL": "Its path usually ends in /mcp or /sse",
+    "The server process": "Run the command by itself to see why, and check its arguments and --env",
+    "configured key": "The key may have expired: get a new one",
+}
+_LOOKS_LIKE_THE_CAUSE = re.compile(r"error|exception|fatal|denied|not found|missing|required", re.IGNORECASE)
+_LONGEST_QUOTE = 200
+
+last_words: ContextVar[deque[str]] = ContextVar("last_words")
+"""The end of what the child of this task wrote to stderr."""
+
+
+def listen_to_the_log(*, shown: bool) -> None:
+    def keep(logger: object, method: str, entry: EventDict) -> EventDict:
+        if entry["event"] == "server stderr":
+            last_words.get(deque()).append(entry["line"])
+        if not shown:
+            raise structlog.DropEvent
+        return entry
+
+    structlog.configure(processors=[keep, *structlog.get_config()["processors"]])
+
+
+def diagnose(error: RpcError, settings: ServerSettings) -> str:
+    cause = error.message.partition(". The outcome is unknown")[0]
+    if isinstance(error, PeerError):
+        return f"The server answered with error {error.code}: {_quoted(cause, settings)}. Look at the server's log"
+    fix = next((fix for pattern, fix in _FIXES.items() if re.search(pattern, cause)), None)
+    if isinstance(error, Refused) and error.status:
+        fix = "Try again later" if error.status == 429 else _about_keys(settings)
+    if settings.command and (lines := last_words.get()):
+        line = next((line for line in reversed(lines) if _LOOKS_LIKE_THE_CAUSE.search(line)), lines[-1])
+        cause += f', saying "{_quoted(line, settings)}"'
+    return f"{cause}. {fix}" if fix else cause
+
+
+def _quoted(words: str, settings: ServerSettings) -> str:
+    return Mask([settings]).apply(words.strip().encode(errors="replace"))[:_LONGEST_QUOTE]
+
+
+def _about_keys(settings: ServerSettings) -> str:
+    if settings.header:
+        return "The key in --header may be wrong or expired, or lack a permission: get a new one"
+    return 'If it takes a key, give --header "Authorization: Bearer ${TOKEN}"'
