@@ -114,7 +114,9 @@ class Limits(_Model):
     max_depth: int = Field(500, ge=8, le=800, description="Nesting of a client's JSON")
     max_batch: PositiveInt = Field(1000, description="Messages in one batch")
     max_calls: PositiveInt = Field(20_000, description="Requests in flight")
-    max_calls_per_caller: PositiveInt = Field(4096, description="The share of those for one caller or legacy session")
+    max_calls_per_caller: PositiveInt = Field(
+        4096, description="The share of those for one caller or anonymous session"
+    )
     max_sessions: PositiveInt = Field(50_000, description="Sessions, counted on each side")
     max_sessions_per_caller: PositiveInt = Field(20_000, description="The share of those for one caller")
     max_children: PositiveInt = Field(512, description="Child processes")
@@ -135,9 +137,14 @@ class Limits(_Model):
     connect_timeout: Seconds = Field(10, description="Seconds to connect to an HTTP server")
     start_timeout: Seconds = Field(180, description="Seconds for a server to start and finish its handshake")
     call_timeout: Seconds = Field(3600, description="Seconds that a call may go without progress or an answer")
+    call_lifetime: Seconds = Field(86_400, description="Seconds that a call may last, whatever its progress")
     idle_timeout: Seconds = Field(1800, description="Seconds until an unused session ends")
-    answer_timeout: Seconds = Field(600, description="Seconds for a modern client to come back with its answers")
-    question_timeout: Seconds = Field(10, description="Seconds that a question outside any call waits for one")
+    answer_timeout: Seconds = Field(
+        600, description="Seconds for a modern client to answer, and that any open question pauses the call timeout"
+    )
+    question_timeout: Seconds = Field(
+        10, description="Seconds that a question waits for a call to carry it or, if it holds up a call, for a stream"
+    )
     replay_timeout: Seconds = Field(300, description="Seconds that a finished stream can be resumed")
     task_timeout: Seconds = Field(86_400, description="Seconds that a task lasts where the server sets no end")
     keepalive: Seconds = Field(15, description="Seconds of silence before an event stream gets a comment")
@@ -289,6 +296,8 @@ class ListenerSettings(_Model):
     public_url: str | None = Field(None, description="Where clients reach the bridge, if that is behind a proxy")
     allow_host: tuple[str, ...] = Field((), description="Accept this name in the Host header")
     allow_origin: tuple[str, ...] = Field((), description="Accept requests from web pages of this origin")
+    max_connections: PositiveInt = Field(80_000, description="Open connections; at the limit an idle one makes room")
+    upload_timeout: Seconds = Field(60, description="Seconds that a request's body may stall")
     admin_port: int | None = Field(None, ge=0, le=65535, description="Serve /metrics and /status on this port")
     admin_host: str = Field("127.0.0.1", description="The address for that port")
     store: SecretStr | None = Field(None, description="Share sessions with other replicas through this redis:// URL")
