@@ -19,8 +19,7 @@ from bridge.protocol.errors import AUTH_STATUSES, Interrupted, Refused, SessionL
 from bridge.protocol.headers import SESSION
 from bridge.protocol.interfaces import Caller
 from bridge.report.trace import tracer
-from bridge.system.network import CONNECT_ERRORS, USER_AGENT, Network, cause_of, configured_headers
-from bridge.system.network import TRANSPORT_ERRORS as TRANSPORT_ERRORS
+from bridge.system.network import CONNECT_ERRORS, TRANSPORT_ERRORS, USER_AGENT, Network, cause_of, configured_headers
 
 _ACCEPTED_SECONDS = 60
 # Node and uvicorn close an idle connection after 5 s. A call that meets that close has an unknown outcome.

@@ -10,7 +10,8 @@ from bridge.protocol.headers import EVENT_STREAM, JSON
 from bridge.protocol.interfaces import DEAF, Audience, Caller
 from bridge.protocol.message import Message, from_server, own_id
 from bridge.protocol.raw import fields
-from bridge.upstream.endpoint import TRANSPORT_ERRORS, Endpoint, excerpt, relayed_headers, status_of
+from bridge.system.network import TRANSPORT_ERRORS
+from bridge.upstream.endpoint import Endpoint, excerpt, relayed_headers, status_of
 from bridge.upstream.link import Link, Links
 from bridge.upstream.pending import Pending
 

@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable, Coroutine
+from contextlib import AbstractAsyncContextManager, suppress
 from typing import Any, NamedTuple, TypeVar
 
 from bridge.protocol import names
@@ -63,13 +64,17 @@ class Verdict(NamedTuple):
 
 
 async def race(
-    probing: Coroutine[Any, Any, Fields | RpcError], handshake: Callable[[], Awaitable[LegacySession]], patience: float
+    probing: Coroutine[Any, Any, Fields | RpcError],
+    handshake: Callable[[], Awaitable[LegacySession]],
+    patience: AbstractAsyncContextManager[None],
 ) -> Verdict:
-    """Probe, and after a negative answer or `patience` seconds of silence try the handshake as well."""
+    """Probe, and after a negative answer or when the timeout `patience` runs out, try the handshake as well."""
     probed = asyncio.create_task(probing)
     greeted: asyncio.Task[LegacySession | RpcError] | None = None
     try:
-        await asyncio.wait([probed], timeout=patience)
+        with suppress(TimeoutError):
+            async with patience:
+                await asyncio.wait([probed])
         if probed.done() and proves_modern(answer := probed.result()):
             return Verdict(True, None)
         if probed.done() and isinstance(answer, Unreachable):

@@ -27,7 +27,8 @@ class SseLink(StatefulLink):
         self._named = asyncio.Event()
 
     async def start(self) -> None:
-        response = await self._endpoint.request("GET", {"Accept": EVENT_STREAM}, None, self._caller, self._cookies)
+        sent = {"Accept": EVENT_STREAM}
+        response = await self._endpoint.request("GET", sent, None, self._caller, self._cookies, awaited=True)
         if response.status >= 400:
             raise await self._failure(response, self._caller)
         if not is_event_stream(response):

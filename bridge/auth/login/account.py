@@ -33,7 +33,9 @@ class Account:
             return None
         try:
             async with self._store.changing():
-                return await self._renew(self._store.read(), stale)
+                if fresh := await self._renew(self._store.read(), stale):
+                    self._unanswered = False
+                return fresh
         except LoginFailed:
             if challenge and (terms := self._store.read().terms):
                 with suppress(LoginFailed):  # it may be silent because it has been replaced
@@ -82,7 +84,9 @@ class Account:
                 self._unanswered = False
                 return tokens
             if tokens and enough and challenge.wants_more:
-                raise LoginFailed("The server wants a scope that the login asked for and did not get (HTTP 403)")
+                raise Declined(
+                    "The server wants a scope that the login asked for and did not get", "insufficient_scope"
+                )
             if self._settings.login == "client-credentials":
                 return await self._as_itself(site, scopes)
             if record.failure and record.failure.at > began - (0 if insist else _QUIET_SECONDS):
@@ -90,8 +94,10 @@ class Account:
             prompt = Prompt(self._web, self._settings, self._store, site, scopes)
             try:
                 tokens = await prompt.run(tab=tab, insist=insist)
-            finally:
-                self._unanswered = self._store.read().failure is not None
+            except LoginFailed:
+                self._unanswered |= self._store.read().failure not in (None, record.failure)
+                raise
+            self._unanswered = False
             return tokens
 
     async def log_in_now(self) -> None:

@@ -3,8 +3,10 @@
 import asyncio
 import math
 import re
+import shlex
 import time
-from collections.abc import Awaitable, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import asynccontextmanager
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 from weakref import WeakSet
@@ -21,7 +23,7 @@ from bridge.config import ServerSettings
 from bridge.jobs import SharedAttempt
 from bridge.log import log
 from bridge.protocol.errors import AUTH_STATUSES
-from bridge.protocol.interfaces import LOCAL_USER, Caller
+from bridge.protocol.interfaces import Caller
 from bridge.system.network import Network
 
 if TYPE_CHECKING:
@@ -50,14 +52,14 @@ class Bearer:
     @staticmethod
     def serves(caller: Caller) -> bool:
         """The login is the user's own, so nobody borrows it just by reaching the listener."""
-        return caller.id == LOCAL_USER.id
+        return (caller.local or caller.verified) and hdrs.AUTHORIZATION not in dict(caller.headers)
 
     async def send(
         self, attempt: Callable[[], Awaitable[ClientResponse]], headers: dict[str, str], *, may_ask: bool
     ) -> ClientResponse:
         """`attempt` sends `headers`. A refused request has not run, and is repeated once after each kind of remedy."""
         if (began := time.time()) >= self._due:
-            await self._prepare()
+            await self._prepare(began)
         asked: set[bool] = set()
         for _ in range(_MOST_TRIES):
             if tokens := self._tokens:
@@ -69,29 +71,29 @@ class Bearer:
                 break
             response.release()
             is_new = tokens is not None and tokens.issued_at >= began
-            if not (challenge.wants_more or is_new) and await self._renew(tokens, challenge):
+            if not (challenge.wants_more or is_new) and await self._renew(tokens, challenge, began):
                 continue
             if not may_ask:
                 break
             if challenge.wants_more in asked:
                 raise await self._still_refused(response.status)
             asked.add(challenge.wants_more)
-            await self._log_in(tokens, challenge)
+            await self._log_in(tokens, challenge, began)
         return response
 
-    async def _prepare(self) -> None:
+    async def _prepare(self, began: float) -> None:
         """If this fails the old token goes out, and the server says whether that matters."""
         if self._tokens is None:
             self._adopt(self._store.read().tokens_for(self._settings.client_id))
         if time.time() >= self._due:
             try:
-                await self._renew(self._tokens, None)
+                await self._renew(self._tokens, None, began)
             except LoginFailed as failure:
                 log.warning("the token could not be renewed ahead of time", reason=failure.message)
             if time.time() >= self._due:
                 self._due = math.inf
 
-    async def _renew(self, stale: "Tokens | None", challenge: Challenge | None) -> bool:
+    async def _renew(self, stale: "Tokens | None", challenge: Challenge | None, began: float) -> bool:
         async def renew() -> "Tokens | None":
             self._enlist()
             if fresh := await self._account.renew(stale, challenge):
@@ -100,10 +102,10 @@ class Bearer:
 
         if self._tokens is not stale:
             return True
-        with self._patience.paused():
+        async with self._waiting(began, challenge):
             return await self._renewal.join(renew) is not None
 
-    async def _log_in(self, stale: "Tokens | None", challenge: Challenge) -> None:
+    async def _log_in(self, stale: "Tokens | None", challenge: Challenge, began: float) -> None:
         led = False
 
         async def log_in() -> "Tokens":
@@ -113,29 +115,35 @@ class Bearer:
             self._adopt(fresh := await self._account.log_in(stale, challenge))
             return fresh
 
-        if self._settings.login == "stored":
-            raise LoginFailed(f"The server wants a login that the bridge does not have. {self._advice}")
+        async with self._waiting(began, challenge):
+            if self._settings.login == "stored":
+                raise Declined("The server wants a login that the bridge does not have", "login_required")
+            await self._login.join(log_in)
+            while challenge.wants_more and not led:  # that one may have been for other scopes
+                await self._login.join(log_in)
+
+    @asynccontextmanager
+    async def _waiting(self, began: float, challenge: Challenge | None) -> AsyncIterator[None]:
+        """A request's waits share one deadline, so its client has an answer before it gives up. The work goes on."""
         try:
             with self._patience.paused():
-                async with asyncio.timeout(self._settings.login_wait):
-                    await self._login.join(log_in)
-                    while challenge.wants_more and not led:  # that one may have been for other scopes
-                        await self._login.join(log_in)
+                async with asyncio.timeout(began + self._settings.login_wait - time.time()):
+                    yield
         except TimeoutError:
-            raise LoginFailed(self._waiting()) from None
+            raise LoginFailed(f"{self._next_step()}. {self._advice(challenge)}") from None
         except Declined as refusal:
-            raise LoginFailed(f"{refusal.message}. {self._advice}") from None
+            raise LoginFailed(f"{refusal.message}. {self._advice(challenge)}") from None
 
     def _enlist(self) -> None:
         """This task writes to the store, so `close` waits for it."""
         if task := asyncio.current_task():
             self._writers.add(task)
 
-    def _waiting(self) -> str:
+    def _next_step(self) -> str:
         if not (pending := self._store.read().pending):
-            return f"The login server is slow to answer, and the login goes on. Try again. {self._advice}"
+            return "The login server has not answered yet. Try again"
         code = f" and enter the code {pending.user_code}" if pending.user_code else ""
-        return f"The server needs you to log in. Open {pending.link} in a browser{code}, then try again. {self._advice}"
+        return f"The server needs you to log in. Open {pending.link} in a browser{code}, then try again"
 
     async def _still_refused(self, status: int) -> LoginFailed:
         message = f"The server refuses even the token of a new login (HTTP {status}). Check the account and --scope"
@@ -145,11 +153,14 @@ class Bearer:
     def _adopt(self, tokens: "Tokens | None") -> None:
         self._tokens, self._due = tokens, tokens.due_at if tokens else math.inf
 
-    @property
-    def _advice(self) -> str:
+    def _advice(self, challenge: Challenge | None) -> str:
         url = URL(self._settings.url or "")
-        harmless = not url.query_string and re.fullmatch(r"(/(v\d|api|mcp|sse))*/?", url.path)
-        return f"To log in from a terminal, run: {NAME} login {f'{url.origin()}{url.path}' if harmless else 'URL'}"
+        harmless = not url.query_string and re.fullmatch(r"(/(v\d|api|mcp|sse))*/?", url.path)  # else it may hold a key
+        command = [NAME, "login", f"{url.origin()}{url.path}" if harmless else "URL"]
+        if challenge and challenge.wants_more and challenge.scopes:
+            held = terms.scopes if (terms := self._store.read().terms) else ()
+            command += ["--scope", " ".join(dict.fromkeys((*held, *challenge.scopes)))]
+        return f"To log in from a terminal, run: {shlex.join(command)}"
 
     @cached_property
     def _store(self) -> "Store":

@@ -61,7 +61,7 @@ async def discover(web: Web, settings: LoginSettings, challenge: Challenge, know
     server = web.server.with_query(None)
     named = [challenge.metadata_url] if challenge.metadata_url else []
     usual = [_well_known(url, "oauth-protected-resource") for url in (server, server.origin())]
-    if not (reply := await _first(web, [*named, *usual], "authorization_servers")):
+    if not (reply := await first_with(web, [*named, *usual], "authorization_servers")):
         return await _own_login(web, settings.resource or str(server).removesuffix("/"))
     described = reply.read(ResourceMetadata, "resource metadata")
     if not (settings.resource or covers(described.resource, server)):
@@ -96,25 +96,29 @@ async def _own_login(web: Web, resource: str) -> Site:
 
 
 async def _describe(web: Web, issuer: str) -> IssuerMetadata | None:
-    url = web.check(issuer)
-    places = [_well_known(url, "oauth-authorization-server"), _well_known(url, "openid-configuration")]
-    if not (
-        reply := await _first(web, [*places, f"{str(url).rstrip('/')}/.well-known/openid-configuration"], "issuer")
-    ):
+    if not (reply := await issuer_reply(web, issuer)):
         return None
     metadata = reply.read(IssuerMetadata, "OAuth metadata")
-    # With or without a last slash, an issuer has the same well-known address.
-    if metadata.issuer.removesuffix("/") != issuer.removesuffix("/"):
-        raise LoginFailed(f"The OAuth metadata of {url.origin()} names another issuer, so it cannot be trusted")
     web.check(metadata.token_endpoint)
     return metadata
+
+
+async def issuer_reply(web: Web, issuer: str, mark: str = "issuer") -> Reply | None:
+    """The first of the issuer's own metadata documents that has this field."""
+    url = web.check(issuer)
+    places = [_well_known(url, "oauth-authorization-server"), _well_known(url, "openid-configuration")]
+    reply = await first_with(web, [*places, f"{str(url).rstrip('/')}/.well-known/openid-configuration"], mark)
+    # With or without a last slash, an issuer has the same well-known address.
+    if reply and str(reply.body.get("issuer")).removesuffix("/") != issuer.removesuffix("/"):
+        raise LoginFailed(f"The OAuth metadata of {url.origin()} names another issuer, so it cannot be trusted")
+    return reply
 
 
 def _well_known(url: URL, name: str) -> str:
     return f"{url.origin()}/.well-known/{name}{url.raw_path.rstrip('/')}"
 
 
-async def _first(web: Web, addresses: Iterable[str], mark: str) -> Reply | None:
+async def first_with(web: Web, addresses: Iterable[str], mark: str) -> Reply | None:
     """The first document with this field. An outage must not pass for a server that has none."""
     outage = None
     for address in dict.fromkeys(addresses):

@@ -8,8 +8,7 @@ from yarl import URL
 
 from bridge.auth.login.addresses import covers
 from bridge.auth.login.challenge import Challenge
-from bridge.auth.login.discovery import _first as first_with
-from bridge.auth.login.discovery import provoke
+from bridge.auth.login.discovery import first_with, provoke
 from bridge.auth.login.web import Web
 from bridge.auth.served.address import ISSUER_METADATA, RESOURCE_METADATA
 from bridge.config import ServerSettings

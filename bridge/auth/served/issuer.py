@@ -10,7 +10,7 @@ from joserfc.errors import JoseError
 from joserfc.jwk import Key, RSAKey, import_key
 from yarl import URL
 
-from bridge.auth.login.discovery import _first, _well_known
+from bridge.auth.login.discovery import issuer_reply
 from bridge.auth.login.errors import LoginFailed
 from bridge.auth.login.web import Web
 from bridge.auth.served.errors import BadSetup
@@ -95,10 +95,7 @@ class Issuer:
         self._failed, self._due, self._usable_until = False, now + _FRESH_SECONDS, now + _USABLE_SECONDS
 
     async def _discover(self) -> str:
-        places = [_well_known(URL(self.name), name) for name in ("oauth-authorization-server", "openid-configuration")]
-        reply = await _first(
-            self._web, [*places, f"{self.name.rstrip('/')}/.well-known/openid-configuration"], "jwks_uri"
-        )
+        reply = await issuer_reply(self._web, self.name, "jwks_uri")
         if reply is None or not isinstance(address := reply.body.get("jwks_uri"), str):
             raise LoginFailed("The issuer publishes no jwks_uri. Check --issuer, or give --jwks-url")
         self._metadata = reply.body
