@@ -39,6 +39,8 @@ def _run(arguments: argparse.Namespace) -> int:
     if arguments.mode != "serve" and len(sources.names) > 1:
         raise UsageError(f"{arguments.mode} is for one server. Pick it with --server: {', '.join(sources.names)}")
     settings = sources.settings(*sources.names)
+    if arguments.mode == "serve" or settings.servers[0].url:
+        runtime.load_aiohttp()
     logs.configure(settings.log.log_level)
     if settings.log.trace:
         from bridge.report.trace import tracer

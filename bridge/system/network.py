@@ -7,7 +7,7 @@ import ssl
 import sys
 import urllib.request
 from contextlib import suppress
-from functools import cached_property, lru_cache
+from functools import cache, cached_property, lru_cache
 from typing import NamedTuple
 
 import aiohttp
@@ -37,10 +37,11 @@ class Network:
         """Decided once for each address. aiohttp's `trust_env` would decide for each request, in a thread."""
 
     def _way_to(self, url: URL) -> Way:
-        return Way(proxy_for(url), self._tls if url.scheme == "https" else True)
+        proxy = proxy_for(url)
+        return Way(proxy, self._tls if "https" in (url.scheme, proxy and proxy.scheme) else True)
 
     @cached_property
-    def _tls(self) -> ssl.SSLContext | bool:
+    def _tls(self) -> ssl.SSLContext:
         paths, extra = ssl.get_default_verify_paths(), self._ca_file
         if sys.platform in ("darwin", "win32") or not (paths.cafile or paths.capath):
             # Only here does OpenSSL miss the system's store, and truststore reloads it for each connection.
@@ -51,7 +52,7 @@ class Network:
         elif extra:
             context = ssl.create_default_context()
         else:
-            return True
+            return _system_tls()
         try:
             if extra:
                 context.load_verify_locations(os.path.expanduser(extra))
@@ -59,6 +60,14 @@ class Network:
             why = "it holds no PEM certificate" if isinstance(error, ssl.SSLError) else error.strerror
             raise Unreachable(f"The CA file {extra!r} cannot be used: {why} (--ca-file)") from None
         return context
+
+
+@cache
+def _system_tls() -> ssl.SSLContext:
+    """One for all servers, as it is slow to load and large."""
+    context = ssl.create_default_context()
+    context.set_alpn_protocols(["http/1.1"])
+    return context
 
 
 def configured_headers(settings: ServerSettings) -> CIMultiDict[str]:

@@ -2,6 +2,7 @@
 
 import asyncio
 import gc
+import importlib
 import os
 import signal
 import sys
@@ -12,6 +13,7 @@ from typing import Any
 from bridge.config import MIB
 
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
+_CERTIFICATES = "SSL_CERT_FILE"
 
 
 def run(main: Callable[[asyncio.Event], Coroutine[Any, Any, int]]) -> int:
@@ -27,6 +29,23 @@ def run(main: Callable[[asyncio.Event], Coroutine[Any, Any, int]]) -> int:
     _tune_memory()
     with asyncio.Runner(loop_factory=_new_loop) as runner:
         return runner.run(supervised())
+
+
+def load_aiohttp() -> None:
+    """Call this before anything else imports it, and before any thread reads the environment.
+
+    On import it reads the system's certificates twice, which is a sixth of a start. The bridge brings its own TLS
+    context to the connections that need one, so aiohttp is shown an empty file.
+    """
+    given = os.environ.get(_CERTIFICATES)
+    os.environ[_CERTIFICATES] = os.devnull
+    try:
+        importlib.import_module("aiohttp")
+    finally:
+        if given is None:
+            del os.environ[_CERTIFICATES]
+        else:
+            os.environ[_CERTIFICATES] = given
 
 
 def _new_loop() -> asyncio.AbstractEventLoop:

@@ -65,3 +65,18 @@ def test_the_process_is_tuned_for_many_sockets_and_large_messages(program):
     assert limits == [1000, 1000]
     assert frozen > 1000
     assert faults < 5000  # the pages of one round are 1024
+
+
+@pytest.mark.parametrize("given", [None, "/etc/company.pem"])
+def test_loading_aiohttp_leaves_the_choice_of_certificates_as_it_was(program, monkeypatch, given):
+    monkeypatch.delenv("SSL_CERT_FILE", raising=False)
+    if given:
+        monkeypatch.setenv("SSL_CERT_FILE", given)
+    loader = program("""
+        import os, sys
+        from bridge.system import runtime
+
+        runtime.load_aiohttp()
+        print("aiohttp" in sys.modules, os.environ.get("SSL_CERT_FILE"))
+    """)
+    assert loader.communicate()[0].decode() == f"True {given}\n"
