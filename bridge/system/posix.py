@@ -14,7 +14,8 @@ from bridge.log import log
 
 assert sys.platform != "win32"
 
-from bridge.system.tree import MARKS, Tree, survey  # noqa: E402 - it does not exist for Windows
+from bridge.system.reaper import WAITING_ROOM  # noqa: E402 - these do not exist for Windows
+from bridge.system.tree import MARKS, Tree, survey  # noqa: E402
 
 
 class Keeper:
@@ -97,6 +98,7 @@ class Keeper:
         try:
             _, self._reaper = await asyncio.get_running_loop().subprocess_exec(
                 _Reaper,
+                *("/bin/sh", "-c", WAITING_ROOM, "reaper"),
                 *(sys.executable, "-I", "-S", str(here.with_name("reaper.py")), *import_path),
                 stdout=asyncio.subprocess.DEVNULL,
                 stderr=asyncio.subprocess.DEVNULL,

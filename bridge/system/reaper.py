@@ -1,33 +1,35 @@
 """A program that ends the bridge's children if the bridge is killed outright.
 
-It reads lines of "MARK PID" (a tree exists; 0 while it is starting) and "MARK" (it is gone), and acts at the end of
-its input. It idles for as long as the bridge runs, so it imports nothing until then. Its arguments are the import path.
+`WAITING_ROOM` reads lines of "MARK PID" (a tree exists; 0 while it is starting) and "MARK" (it is gone). At the end of
+its input it starts this program, with a variable for each tree that is left. Its arguments are the import path.
 """
 
+import os
+import signal
 import sys
+import time
 
 assert sys.platform != "win32"
 
+_ROOT = "MCP_COMPAT_BRIDGE_ROOT_"
+
+WAITING_ROOM = f"""
+while read -r mark root; do
+    if [ "$root" ]; then export "{_ROOT}$mark=$root"; else unset "{_ROOT}$mark"; fi
+done
+exec "$@"
+"""
+"""A shell idles in a sixth of Python's memory. It drops a last line that was cut, whose number would be another's."""
+
 
 def main() -> None:
-    roots: dict[str, int] = {}
-    for line in sys.stdin:
-        if not line.endswith("\n"):  # half a number would name someone else's process
-            break
-        mark, _, root = line.strip().partition(" ")
-        if root:
-            roots[mark] = int(root)
-        else:
-            roots.pop(mark, None)
+    sys.path[:] = sys.argv[1:]
+    roots = {name.removeprefix(_ROOT): int(root) for name, root in os.environ.items() if name.startswith(_ROOT)}
     if roots:
-        sys.path[:] = sys.argv[1:]
         _end(roots)
 
 
 def _end(roots: dict[str, int]) -> None:
-    import signal
-    import time
-
     from bridge.system.tree import Tree, survey
 
     trees = [Tree(mark) for mark in roots]

@@ -42,7 +42,7 @@ async def test_whole_trees_end_when_the_bridges_group_is_killed(program, alive, 
         start(bridge, f"'{sys.executable}' -IS -c '{daemon}'; cat"),
     ]
     reaper = reaper_of(bridge)
-    assert reaper.memory_info().rss < 15 * 2**20
+    assert reaper.memory_info().rss < 6 * 2**20
     os.killpg(bridge.pid, signal.SIGKILL)
     await asyncio.to_thread(bridge.communicate, timeout=2)  # nothing holds the client's pipes open
     await until(lambda: not any(map(alive, [*pids, reaper.pid])), 5)
