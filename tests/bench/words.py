@@ -1,0 +1,42 @@
+"""What the benchmark's clients and servers agree on."""
+
+from functools import cache
+
+import msgspec
+
+OLD, NEW = "2025-11-25", "2026-07-28"
+NS = "io.modelcontextprotocol/"
+TASKS = NS + "tasks"
+INFO = {"name": "bench", "version": "1"}
+WATCHED = "bench://watched"
+STEPS = 10
+ROWS_PER_MB = 18_000
+QUESTION = {
+    "message": "Go on?",
+    "requestedSchema": {"type": "object", "properties": {"sure": {"type": "boolean"}}},
+}
+ANSWER = {"action": "accept", "content": {"sure": True}}
+
+encode, decode = msgspec.json.encode, msgspec.json.decode
+read = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
+"""Opens an object by one level."""
+
+
+def message(**members):
+    return encode({"jsonrpc": "2.0", **members})
+
+
+def text(words):
+    return {"content": [{"type": "text", "text": words}]}
+
+
+@cache
+def rows(megabytes):
+    """Many small values, as a query gives them. They cost a parser far more than one long string."""
+    block = [{"id": number, "name": f"row {number}", "score": number / 7} for number in range(ROWS_PER_MB)]
+    return msgspec.Raw(encode(block * megabytes))
+
+
+def same_rows(got, megabytes):
+    """A proxy that parses them may spell a number otherwise."""
+    return got == rows(megabytes) or decode(got) == decode(rows(megabytes))
