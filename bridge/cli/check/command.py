@@ -10,9 +10,9 @@ from fnmatch import fnmatchcase
 from bridge import NAME
 from bridge.auth.login.errors import LoginFailed
 from bridge.auth.login.places import login_file
-from bridge.cli.check import oauth
 from bridge.cli.check.diagnosis import diagnose, last_words, listen_to_the_log
 from bridge.cli.check.findings import Finding, Found, lines
+from bridge.cli.check.oauth import Protection, protection
 from bridge.cli.check.outlook import described, outlook
 from bridge.cli.check.paste import desktop_block
 from bridge.cli.check.survey import Survey, survey
@@ -22,7 +22,7 @@ from bridge.cli.settings.layers import advice
 from bridge.cli.settings.sources import Sources
 from bridge.config import ListenerSettings, ServerSettings
 from bridge.front.mount import path_of
-from bridge.protocol.errors import Refused, RpcError
+from bridge.protocol.errors import RpcError
 from bridge.protocol.raw import as_array, as_object, as_string, load
 from bridge.protocol.revisions import REVISIONS
 from bridge.route.tools import ToolFilter
@@ -30,8 +30,8 @@ from bridge.system import logs, runtime
 from bridge.system.chatter import TAIL
 from bridge.system.process import Processes
 
-_IMPATIENT = {"start_timeout": 60, "call_timeout": 30, "login": "stored"}
-"""Defaults for a command that a person waits for, and that must open no browser."""
+_IMPATIENT = {"start_timeout": 60, "call_timeout": 30}
+"""Defaults for a command that a person waits for."""
 
 
 def check(arguments: argparse.Namespace) -> int:
@@ -74,8 +74,7 @@ class _Check:
             if len(self._sources.names) == 1:
                 raise
             return Finding(entry=name, error=str(error))
-        server = given.model_copy(update={key: _IMPATIENT[key] for key in _IMPATIENT.keys() - given.model_fields_set})
-        protected = login_file(server).exists()
+        server, failure = _for_checking(given), None
         last_words.set(deque(maxlen=TAIL))
         try:
             finding.server = self._describe(await survey(server, processes), server)
@@ -84,10 +83,14 @@ class _Check:
         except UsageError as error:
             finding.warnings.append(f"`serve` would not start: {error}")
         except RpcError as error:
-            finding.error = f"{name}: {diagnose(error, server)}" if name else diagnose(error, server)
-            protected = isinstance(error, LoginFailed) or (isinstance(error, Refused) and error.status == 401)
-        if protected and server.url:
-            finding.warnings += await oauth.mismatches(given, self._served_at(name))
+            failure = error
+        guarded = (
+            server.login != "off" if failure is None else isinstance(failure, LoginFailed) or failure.status == 401
+        )
+        oauth = await protection(given, self._served_at(name)) if guarded else Protection()
+        finding.warnings += oauth.mismatches
+        if failure:
+            finding.error = (name and f"{name}: ") + diagnose(failure, server, offers_login=oauth.offers_login)
         return finding
 
     def _served_at(self, name: str) -> str:
@@ -109,6 +112,14 @@ class _Check:
             clients={name: outlook(found, client, server)._asdict() for name, client in REVISIONS.items()},
             desktop=desktop_block(server, info["name"], self._arguments.words, self._sources.file),
         )
+
+
+def _for_checking(server: ServerSettings) -> ServerSettings:
+    """It uses a stored login, and never asks a person for one."""
+    changes: dict[str, object] = {key: _IMPATIENT[key] for key in _IMPATIENT.keys() - server.model_fields_set}
+    if server.login not in ("off", "client-credentials"):
+        changes["login"] = "stored" if server.url and login_file(server).exists() else "off"
+    return server.model_copy(update=changes)
 
 
 def _idle_patterns(server: ServerSettings, found: Found) -> list[str]:

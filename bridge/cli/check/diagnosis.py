@@ -7,6 +7,8 @@ from contextvars import ContextVar
 import structlog
 from structlog.typing import EventDict
 
+from bridge import NAME
+from bridge.cli.check.secrets import without_secrets
 from bridge.config import ServerSettings
 from bridge.protocol.errors import PeerError, Refused, RpcError
 from bridge.report.masking import Mask
@@ -35,20 +37,20 @@ def listen_to_the_log(*, shown: bool) -> None:
     def keep(logger: object, method: str, entry: EventDict) -> EventDict:
         if entry["event"] == "server stderr":
             last_words.get(deque()).append(entry["line"])
-        if not shown:
+        if not (shown or "exc_info" in entry):
             raise structlog.DropEvent
         return entry
 
     structlog.configure(processors=[keep, *structlog.get_config()["processors"]])
 
 
-def diagnose(error: RpcError, settings: ServerSettings) -> str:
+def diagnose(error: RpcError, settings: ServerSettings, *, offers_login: bool) -> str:
     cause = error.message.partition(". The outcome is unknown")[0]
     if isinstance(error, PeerError):
         return f"The server answered with error {error.code}: {_quoted(cause, settings)}. Look at the server's log"
     fix = next((fix for pattern, fix in _FIXES.items() if re.search(pattern, cause)), None)
     if isinstance(error, Refused) and error.status:
-        fix = "Try again later" if error.status == 429 else _about_keys(settings)
+        fix = "Try again later" if error.status == 429 else _about_credentials(settings, offers_login)
     if settings.command and (lines := last_words.get()):
         line = next((line for line in reversed(lines) if _LOOKS_LIKE_THE_CAUSE.search(line)), lines[-1])
         cause += f', saying "{_quoted(line, settings)}"'
@@ -59,7 +61,9 @@ def _quoted(words: str, settings: ServerSettings) -> str:
     return Mask([settings]).apply(words.strip().encode(errors="replace"))[:_LONGEST_QUOTE]
 
 
-def _about_keys(settings: ServerSettings) -> str:
+def _about_credentials(settings: ServerSettings, offers_login: bool) -> str:
+    if offers_login:
+        return f"It wants a login. Run: {NAME} login {' '.join(without_secrets([settings.url or '']))}"
     if settings.header:
         return "The key in --header may be wrong or expired, or lack a permission: get a new one"
     return 'If it takes a key, give --header "Authorization: Bearer ${TOKEN}"'

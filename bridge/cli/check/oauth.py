@@ -1,5 +1,7 @@
 """What would stop a client, or the bridge itself, from logging in to a protected server."""
 
+from typing import NamedTuple
+
 from bridge.auth.login.discovery import discover, provoke
 from bridge.auth.login.errors import LoginFailed
 from bridge.auth.login.web import Web
@@ -8,23 +10,21 @@ from bridge.config import ServerSettings
 from bridge.system.network import Network
 
 
-async def mismatches(settings: ServerSettings, served_at: str) -> list[str]:
-    found = []
-    if mismatch := await advertised.mismatch(settings, served_at):
-        found.append(f"OAuth, with `serve`: {mismatch}")
-    if obstacle := await _obstacle(settings):
-        found.append(f"OAuth, with `stdio` and `login`: {obstacle}")
-    return found
+class Protection(NamedTuple):
+    offers_login: bool = False
+    mismatches: tuple[str, ...] = ()
 
 
-async def _obstacle(settings: ServerSettings) -> str | None:
-    web = Web(settings, Network(settings.ca_file))
+async def protection(settings: ServerSettings, served_at: str) -> Protection:
+    web, offered, obstacle = Web(settings, Network(settings.ca_file)), True, None
     try:
         site = await discover(web, settings, await provoke(web), None)
     except LoginFailed as failure:
-        return failure.message
-    metadata = site.metadata
-    known = settings.client_id or (settings.client_metadata_url and metadata.client_id_metadata_document_supported)
-    if not (known or metadata.registration_endpoint):
-        return "The login server does not register clients by itself. Register one, and give its --client-id"
-    return None
+        obstacle = failure.message
+    else:
+        offered, metadata = not site.guessed, site.metadata
+        described = settings.client_metadata_url and metadata.client_id_metadata_document_supported
+        if not (settings.client_id or described or metadata.registration_endpoint):
+            obstacle = "The login server does not register clients by itself. Register one, and give its --client-id"
+    found = {"`serve`": await advertised.mismatch(settings, served_at), "`stdio` and `login`": obstacle}
+    return Protection(offered, tuple(f"OAuth, with {where}: {what}" for where, what in found.items() if what))

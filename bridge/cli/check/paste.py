@@ -1,18 +1,24 @@
 """The entry for a desktop client's config. Such a client has a short PATH, and starts in a folder of its own."""
 
 import os
+import re
 import shutil
 import sys
 from collections.abc import Iterator, Sequence
 
 from bridge import NAME
-from bridge.cli.check.secrets import without_secrets
+from bridge.cli.check.secrets import HIDDEN, without_secrets
 from bridge.cli.options import flag
 from bridge.cli.settings.file import ConfigFile
-from bridge.config import FileSettings, ListenerSettings, ServerSettings
+from bridge.config import AccessSettings, FileSettings, ListenerSettings, ServerSettings
 from bridge.protocol.raw import Json
 
-_NOT_PASSED_ON = {flag(name) for model in (FileSettings, ListenerSettings) for name in model.model_fields}
+_TAKES_A_VALUE = {"--json": False} | {
+    flag(name): field.annotation is not bool
+    for model in (FileSettings, ListenerSettings, AccessSettings)
+    for name, field in model.model_fields.items()
+}
+"""The flags that are not passed on to `stdio`."""
 
 
 def desktop_block(server: ServerSettings, title: str, words: Sequence[str], file: ConfigFile | None) -> Json:
@@ -29,12 +35,16 @@ def desktop_block(server: ServerSettings, title: str, words: Sequence[str], file
     command, *first = [os.path.abspath(sys.argv[0])] if installed else [sys.executable, "-m", "bridge"]
     # The entry may go into the very file that it reads, beside the one that it names.
     key = f"{server.name}-bridged" if file and file.is_desktop else server.name or title
-    return {"mcpServers": {key: {"command": command, "args": [*first, "stdio", *without_secrets(arguments)]}}}
+    entry: Json = {"command": command, "args": [*first, "stdio", *without_secrets(arguments)]}
+    written = " ".join([*arguments, file.written(server.name) if file else ""])
+    if needed := [name for name in re.findall(r"\$\{(?:env:)?(\w+)", written) if name in os.environ]:
+        entry["env"] = dict.fromkeys(needed, HIDDEN)  # the client does not see the shell's variables
+    return {"mcpServers": {key: entry}}
 
 
 def _for_stdio(words: Sequence[str]) -> Iterator[str]:
     for before, word in zip(["", *words], words, strict=False):
-        if before not in _NOT_PASSED_ON and word.partition("=")[0] not in (*_NOT_PASSED_ON, "--json"):
+        if not _TAKES_A_VALUE.get(before) and word.partition("=")[0] not in _TAKES_A_VALUE:
             yield os.path.abspath(os.path.expanduser(word)) if before == "--cwd" or _names_a_file(before) else word
 
 

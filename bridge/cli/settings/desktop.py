@@ -13,8 +13,8 @@ Table = dict[str, Any]
 
 _URLS = ("serverUrl", "httpUrl", "baseUrl")
 _TOOL_LISTS = {
-    "allow_tool": ("includeTools", "allowedTools", "allowTools"),
-    "deny_tool": ("excludeTools", "disabledTools", "denyTools"),
+    "allow_tool": ("includeTools", "allowedTools", "allowTools", "allow_tools"),
+    "deny_tool": ("excludeTools", "disabledTools", "denyTools", "deny_tools"),
 }
 
 

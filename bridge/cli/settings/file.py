@@ -66,6 +66,10 @@ class ConfigFile:
             self._doubts.append(f"{where}: envFile is not read. Set its variables for the bridge, or in `env`")
         return layer | {"name": Given(name, where)}
 
+    def written(self, name: str) -> str:
+        """What holds for this server, with its placeholders still in it."""
+        return str([self.top, self._entries.get(name)])
+
     def _layer(self, table: Table, known: Collection[str], where: str) -> Layer:
         layer: Layer = {}
         for key, value in table.items():
@@ -104,8 +108,8 @@ class ConfigFile:
             if name in _TOP and name not in known:
                 raise UsageError(f"{where}: {key} holds for the whole bridge. Move it to the top, above every table")
             raise UsageError(f"{said} {advice(name, known, 'The keys are the flags of `serve --help`')}")
-        if meant := nearest(name, known, 0.8):
-            if meant in _FATAL_TYPOS:
+        if meant := nearest(name, {*known, *_PLURALS}, 0.8):
+            if _singular(meant) in _FATAL_TYPOS:
                 raise UsageError(f"{said} Did you mean {meant}?")
             self._doubts.append(f"{said} Did you mean {meant}?")
 

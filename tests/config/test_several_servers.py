@@ -1,0 +1,99 @@
+"""The servers of one file share a port, and nothing else."""
+
+import contextlib
+import json
+
+import aiohttp
+import pytest
+
+from bridge.cli.serve import listening
+from tests.config.support import EXAMPLE, URL, lists, run, settings
+from tests.kit.client import Client
+from tests.kit.programs import PIPE, address_of, running
+from tests.kit.stage import BRIDGE
+from tests.kit.words import NEW, OLD, R1, text
+
+
+@pytest.fixture
+async def serve(stage, saved):
+    """Serves these entries, and gives a way to connect to one of them."""
+    async with contextlib.AsyncExitStack() as stack:
+
+        async def serve(entries):
+            read = settings("serve", "--port=0", "--drain-timeout=0.01", "--config", saved(entries))
+            address = await stack.enter_async_context(listening(read.listener, *read.servers))
+
+            async def connect(name, revision=OLD, end="mcp"):
+                client = Client(revision, "sse" if end == "sse" else "http", address / "servers" / name / end)
+                stack.push_async_callback(client.close)
+                return await client.connect()
+
+            return address, connect
+
+        yield serve
+
+
+@pytest.mark.parametrize(("revision", "end"), [(OLD, "mcp"), (NEW, "mcp"), (R1, "sse")])
+async def test_each_server_has_its_own_place_and_settings(stage, serve, revision, end):
+    old, new = await stage.server(OLD), await stage.server(f"{NEW}/stdio")
+    lists(old, "read", "wipe")
+    lists(new, "build", "wipe")
+    _, connect = await serve({"Café 100%": old.target | {"deny_tools": ["wipe"]}, "@acme/ci": new.target})
+    for name, offered in (("Café 100%", ["read"]), ("@acme/ci", ["build", "wipe"])):
+        listed = await (await connect(name, revision, end)).calls("tools/list")
+        assert [tool["name"] for tool in listed["tools"]] == offered
+
+
+async def test_lifetimes_and_timeouts_are_per_server(stage, serve):
+    lists(server := await stage.server(OLD), "read")
+    _, connect = await serve({"a": server.target | {"ttl_ms": 60_000, "call_timeout": 0.05}, "b": server.target})
+    lists(steady := await stage.server(OLD), "read")
+    _, other = await serve({"a": steady.target | {"ttl_ms": 60_000}, "b": steady.target})
+    assert [(await (await other(name, NEW)).calls("tools/list"))["ttlMs"] for name in "ab"] == [60_000, 0]
+    patient = await (await connect("b", NEW)).sends("tools/call", name="slow")
+    waiting = await server.gets("tools/call", name="slow")
+    hasty = await (await connect("a", NEW)).sends("tools/call", name="slow")
+    assert "--call-timeout" in (await hasty.error())["message"]
+    waiting.answer(content=[text("done")])
+    assert (await patient.result())["content"] == [text("done")]
+
+
+async def test_a_session_is_of_one_server_only(stage, serve):
+    server = await stage.server(OLD)
+    address, connect = await serve({"a": server.target, "b": server.target})
+    client = await connect("a")
+    client.url = address / "servers/b/mcp"
+    async with client.post(client.request("ping")) as response:
+        assert response.status == 404
+
+
+async def test_a_wrong_path_is_told_the_form(stage, serve):
+    address, _ = await serve({"a": (await stage.server()).target})
+    async with aiohttp.ClientSession() as http, http.post(address / "mcp") as response:
+        assert response.status == 404
+        assert "/servers/NAME/mcp" in await response.text()
+
+
+async def test_a_server_that_cannot_start_leaves_the_others_serving(saved):
+    file = saved({"broken": {"command": "no-such-program"}, "down": {"url": URL}, "fine": {"command": EXAMPLE}})
+    async with running(*BRIDGE, "serve", "--port=0", "--config", file, stderr=PIPE) as bridge:
+        broken, down, fine = [Client(NEW, "http", await address_of(bridge)) for _ in range(3)]
+        for client, cause in ((broken, "the command was not found"), (down, "Cannot connect")):
+            assert cause in (await (await (await client.connect()).sends("tools/list")).error())["message"]
+        greeted = await (await fine.connect()).calls("tools/call", name="greet", arguments={"name": "Ada"})
+        assert greeted["content"] == [text("Hello, Ada!")]
+        while (entry := json.loads(await bridge.stderr.readline()))["event"] != "server could not start":
+            pass
+        assert entry["server"] == "broken"
+        for client in (broken, down, fine):
+            await client.close()
+
+
+async def test_stdio_takes_the_server_that_is_picked(saved):
+    file = saved({"other": {"url": URL}, "greeter": {"command": EXAMPLE}})
+    unpicked = await run("stdio", "--config", file)
+    assert (unpicked.code, unpicked.err.partition("--server: ")[2]) == (2, "other, greeter\n")
+    async with running(*BRIDGE, "stdio", "--config", file, "--server", "greeter", stdin=PIPE, stdout=PIPE) as bridge:
+        client = await Client(OLD, "stdio", bridge).connect()
+        assert client.hello["serverInfo"]["name"] == "old-example"
+        await client.close()
