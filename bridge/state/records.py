@@ -1,0 +1,42 @@
+"""What the store holds of a legacy client's session: enough for another replica to open it again.
+
+Old and new replicas read each other's records during a rolling restart. A field with a default may be added within a
+version, and any other change needs the next one.
+"""
+
+import msgspec
+
+from bridge.protocol.errors import INTERNAL_ERROR, RpcError
+from bridge.protocol.raw import Fields, encode
+
+VERSION = 1
+
+
+class _Versioned(msgspec.Struct):
+    version: int
+
+
+class SessionRecord(msgspec.Struct):
+    initialize: Fields
+    """The parameters of the handshake."""
+    founder: str
+    """Like the other callers here, an id and never a credential."""
+    caller: str
+    credential: str
+    """A digest of the one that was seen last."""
+    terms: str | None
+    """A digest of the headers with which another credential may go on. None for a verified caller."""
+    former: tuple[str, ...] = ()
+    level: str | None = None
+    subscriptions: tuple[str, ...] = ()
+    version: int = VERSION
+
+    def write(self) -> bytes:
+        return encode(self)
+
+    @classmethod
+    def read(cls, stored: bytes) -> "SessionRecord":
+        if (version := msgspec.json.decode(stored, type=_Versioned).version) != VERSION:
+            why = f"The session's record has format version {version}, and this replica reads {VERSION}. Upgrade it"
+            raise RpcError(INTERNAL_ERROR, why, status=503)
+        return msgspec.json.decode(stored, type=cls)
