@@ -11,7 +11,7 @@ from yarl import URL
 
 from bridge.auth.served.errors import BadSetup
 from bridge.cli.options import UsageError
-from bridge.cli.wiring import open_desks
+from bridge.cli.wiring import open_desks, replica_for
 from bridge.config import MIB, ListenerSettings, ServerSettings
 from bridge.front.http import HttpFront, is_private
 from bridge.front.mount import path_of
@@ -54,11 +54,14 @@ def check_exposure(listener: ListenerSettings, server: ServerSettings) -> None:
 async def listening(listener: ListenerSettings, *servers: ServerSettings) -> AsyncIterator[URL]:
     for server in servers:
         check_exposure(listener, server)
-    async with open_desks(*servers) as desks, AsyncExitStack() as ports:
+    replica = replica_for(listener)
+    async with open_desks(*servers, replica=replica) as desks, AsyncExitStack() as ports:
         try:
             front = HttpFront(listener, desks)
         except BadSetup as error:
             raise UsageError(str(error)) from None
+        if replica:
+            front.admin.provider = replica.reports.of_all
         try:
             if listener.admin_port is not None:
                 admin = await _bind(ports, front.admin.handle, listener.admin_host, listener.admin_port, "--admin-")
@@ -66,7 +69,7 @@ async def listening(listener: ListenerSettings, *servers: ServerSettings) -> Asy
             yield await _bind(ports, front.handle, listener.host, listener.port, "--")
         finally:
             # The ports stay open meanwhile, since a call in flight may need its client's answer.
-            await front.drain()
+            await (replica.leave(front.drain()) if replica else front.drain())
 
 
 async def _bind(ports: AsyncExitStack, handle: _Handler, named: str | None, wanted: int, flags: str) -> URL:

@@ -2,20 +2,47 @@
 
 import asyncio
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, nullcontext
+from typing import TYPE_CHECKING
 
-from bridge.config import ServerSettings
+from bridge import NAME
+from bridge.cli.options import UsageError
+from bridge.config import ListenerSettings, ServerSettings
 from bridge.front.desk import Desk
+from bridge.log import log
 from bridge.route.route import Route
 from bridge.system.process import Processes
 
+if TYPE_CHECKING:
+    from bridge.cluster.replica import Replica
+
+_SHORT_SECRET = 16
+
+
+def replica_for(listener: ListenerSettings) -> "Replica | None":
+    """None for a bridge that keeps everything in its own memory."""
+    if not (listener.store and listener.secret):
+        return None
+    try:
+        from bridge.cluster.replica import Replica
+    except ModuleNotFoundError:
+        raise UsageError(f"--store needs an extra that is not installed: pip install '{NAME}[redis]'") from None
+    if len(listener.secret) < _SHORT_SECRET:
+        log.warning("the store's secret is short enough to guess", fix="take one from `openssl rand -base64 32`")
+    try:
+        return Replica(listener.store.get_secret_value(), listener.secret.get_secret_value())
+    except (ValueError, TypeError):  # its text may quote the password
+        raise UsageError("--store: the URL has a wrong port or option. Write redis://:PASSWORD@HOST:PORT/0") from None
+
 
 @asynccontextmanager
-async def open_desks(*servers: ServerSettings) -> AsyncIterator[list[Desk]]:
+async def open_desks(*servers: ServerSettings, replica: "Replica | None" = None) -> AsyncIterator[list[Desk]]:
     processes = Processes()
-    routes = [Route(server, processes) for server in servers]
+    routes = [Route(server, processes, replica.seal(server.name) if replica else None) for server in servers]
     try:
-        yield [Desk(route) for route in routes]
+        desks = [Desk(route) for route in routes]
+        async with replica.joined(desks) if replica else nullcontext():
+            yield desks
     finally:
         await asyncio.gather(*(route.close() for route in routes))
         await processes.close()

@@ -111,11 +111,7 @@ class Conversation:
             return self._desk.route.call, self._desk.ledger.modern_client(request, self._transport)
         if request.method == names.INITIALIZE:
             # The session exists from now on, since a client may send more without waiting for the result.
-            hello = Hello.from_initialize(with_meta(request.params, request.meta))
-            if self.session:
-                self.session.close()
-            self.session, self._ready = self._desk.route.session(hello, caller, self), False
-            self.who = describe(request.params.get("clientInfo"), hello.revision.name, self._transport)
+            self.begin(with_meta(request.params, request.meta), caller, ready=False)
         if self.session:
             return self.session.call, self.who
         if request.method == names.PING:
@@ -123,6 +119,15 @@ class Conversation:
         raise RpcError(
             INVALID_PARAMS, f"Begin with initialize, or give {names.VERSION_KEY} and {names.CAPABILITIES_KEY} in _meta"
         )
+
+    def begin(self, initialize: Fields, caller: Caller, *, ready: bool) -> LegacyView:
+        """`ready` says that the client has finished its handshake, as it has with a replica that is gone."""
+        hello = Hello.from_initialize(initialize)
+        if self.session:
+            self.session.close()
+        self.session, self._ready = self._desk.route.session(hello, caller, self), ready
+        self.who = describe(initialize.get("clientInfo"), hello.revision.name, self._transport)
+        return self.session
 
     def _notification(self, request: Request) -> Call | None:
         if request.method == names.INITIALIZED:

@@ -34,6 +34,8 @@ class Mount:
             "/mcp/sse": self._sse.stream,  # for a client that checks its address against a resource named /mcp
             "/messages": self._sse.post,
         }
+        if desk.keeper:
+            self.handlers = desk.keeper.around(self)
 
     async def drain(self) -> None:
         await self.desk.drain()

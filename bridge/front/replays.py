@@ -1,12 +1,16 @@
 """Streams that have ended, kept for a while for a client that did not get all of them."""
 
+import msgspec
 from cachetools import TTLCache
 
 from bridge.config import MIB, Limits
 from bridge.front.stream import Stream
+from bridge.protocol.message import Id
+from bridge.protocol.raw import encode
 
 _WRITTEN_BYTES = 8 * MIB
 _OVERHEAD = 2048
+_LONGEST_ID = 128
 
 Key = tuple[str, str, bytes]
 """The session, the caller and the stream's name."""
@@ -28,6 +32,20 @@ class Replays:
 
     def get(self, key: Key) -> Stream | None:
         return self._broken.get(key) or self._written.get(key)
+
+
+def naming(id: Id | None) -> bytes:
+    """An ending for a stream's name, from which a replica that never had the stream can tell which call to fail."""
+    written = encode(id)
+    return b"" if id is None or len(written) > _LONGEST_ID else b"." + written.hex().encode()
+
+
+def asked_in(name: bytes) -> Id | None:
+    try:
+        id: Id = msgspec.json.decode(bytes.fromhex(name.partition(b".")[2].decode()), type=int | str)
+    except ValueError:
+        return None
+    return id
 
 
 def _shelf(size: int, seconds: float) -> TTLCache[Key, Stream]:

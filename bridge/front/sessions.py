@@ -11,14 +11,26 @@ from bridge.report.snapshot import Transport
 from bridge.timers import IdleTimer
 
 _FORMER_CALLERS = 4
+_UNKNOWN = "Unknown session: it has ended or expired. Send initialize again"
 
 
 class HttpSession:
-    __slots__ = ("caller", "conversation", "credential", "former", "id", "idle", "listening", "numbered", "running", "terms")
+    __slots__ = (
+        "caller",
+        "conversation",
+        "credential",
+        "former",
+        "id",
+        "idle",
+        "listening",
+        "numbered",
+        "running",
+        "terms",
+    )
     idle: IdleTimer
 
-    def __init__(self, conversation: Conversation, caller: Caller) -> None:
-        self.id, self.conversation = secrets.token_urlsafe(24), conversation
+    def __init__(self, conversation: Conversation, caller: Caller, id: str) -> None:
+        self.id, self.conversation = id, conversation
         self.caller, self.credential = caller.id, caller.credential
         self.terms = None if caller.verified else caller.variant
         """The variant in which it can pass to another credential. A verified caller's never does."""
@@ -42,22 +54,45 @@ class HttpSession:
         self.listening = self.conversation.background = None
 
 
+class UnknownSession(RpcError):
+    """To this process. Another replica may know it."""
+
+    def __init__(self, sessions: "Sessions", id: str) -> None:
+        super().__init__(INVALID_REQUEST, _UNKNOWN, status=404)
+        self.sessions, self.id = sessions, id
+
+
 class Sessions:
     def __init__(self, desk: Desk, transport: Transport) -> None:
         self._desk, self._transport = desk, transport
         self._open: dict[str, HttpSession] = {}
+        self.movable = transport is Transport.HTTP
+        """Another replica can go on with them. A session on HTTP+SSE ends with its stream."""
 
-    def open(self, caller: Caller) -> HttpSession:
+    def __contains__(self, id: str) -> bool:
+        return id in self._open
+
+    def open(self, caller: Caller, id: str | None = None) -> HttpSession:
         self._desk.sessions.take(caller.id)
-        session = HttpSession(Conversation(self._desk, None, caller, self._transport), caller)
+        conversation = Conversation(self._desk, None, caller, self._transport)
+        session = HttpSession(conversation, caller, id or secrets.token_urlsafe(24))
         seconds = self._desk.limits.idle_timeout
         session.idle = IdleTimer(seconds, lambda: session.conversation.busy, lambda: self.end(session))
         self._open[session.id] = session
         return session
 
+    async def share(self, session: HttpSession) -> None:
+        """Before its client learns the id. A session that other replicas could not find ends at once."""
+        if keeper := self._desk.keeper:
+            try:
+                await keeper.opened(self, session)
+            except BaseException:
+                self.end(session)
+                raise
+
     def find(self, id: str) -> HttpSession:
         if (session := self._open.get(id)) is None:
-            raise _unknown()
+            raise UnknownSession(self, id)
         session.idle.touch()
         return session
 
@@ -67,13 +102,15 @@ class Sessions:
         if not (caller.verified and caller.id == session.caller):
             may_pass = conversation.session and conversation.session.takes_new_credentials
             if not may_pass or caller.verified or caller.variant != session.terms:
-                raise _unknown()
+                raise RpcError(INVALID_REQUEST, _UNKNOWN, status=404)
         await self.vouch(session, caller, afresh=True)  # which also moves the server's streams to the new token
         session.credential = caller.credential
         if caller.id in session.former and conversation.listener not in (caller.id, conversation.founder):
             session.drop_listener()  # so the newer credential was no refresh, and must not hear this caller's news
         if caller.id != session.caller:
             session.former, session.caller = (session.caller, *session.former[: _FORMER_CALLERS - 1]), caller.id
+        if conversation.session:
+            await conversation.session.durable.changed()
 
     async def vouch(self, session: HttpSession, caller: Caller, *, afresh: bool = False) -> None:
         """Raises unless the server accepts this caller, and the session still exists then."""
@@ -86,8 +123,10 @@ class Sessions:
             raise Unreachable(error.message, status=503, headers=error.headers) from None
         self.find(session.id)
 
-    def end(self, session: HttpSession) -> None:
+    def end(self, session: HttpSession, *, for_good: bool = True) -> None:
         if self._open.pop(session.id, None):
+            if self._desk.keeper:
+                self._desk.keeper.ended(self, session, for_good=for_good)
             self._desk.sessions.give_back(session.conversation.founder)
             session.idle.cancel()
             session.conversation.close()
@@ -96,8 +135,4 @@ class Sessions:
 
     def close(self) -> None:
         for session in list(self._open.values()):
-            self.end(session)
-
-
-def _unknown() -> RpcError:
-    return RpcError(INVALID_REQUEST, "Unknown session: it has ended or expired. Send initialize again", status=404)
+            self.end(session, for_good=False)

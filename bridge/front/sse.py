@@ -80,6 +80,7 @@ class Sse:
         session = self._sessions.open(visit.caller)
         stream = session.listening = Stream(self._desk.limits, lossless=True)
         session.conversation.background = _Shared(stream)
+        await self._sessions.share(session)
         try:
             address = f"{self._post_address}?session_id={session.id}"
             return await visit.pump(stream, write_event(address.encode(), name=b"endpoint"))

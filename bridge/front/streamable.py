@@ -6,14 +6,14 @@ from aiohttp import hdrs, web
 
 from bridge.front.desk import Desk, pass_notification
 from bridge.front.exchange import Exchange
-from bridge.front.replays import Replays
+from bridge.front.replays import Replays, asked_in, naming
 from bridge.front.sessions import HttpSession, Sessions
 from bridge.front.stream import Stream
-from bridge.front.visit import Visit, refusal, request_id
+from bridge.front.visit import Visit, last_event, refusal, request_id
 from bridge.protocol import headers, names
-from bridge.protocol.errors import INVALID_REQUEST, OverLimit, RpcError, Unreachable
+from bridge.protocol.errors import INVALID_REQUEST, Interrupted, OverLimit, RpcError, Unreachable
 from bridge.protocol.interfaces import Call, Request
-from bridge.protocol.message import Malformed, Message, Parsed
+from bridge.protocol.message import Malformed, Message, Parsed, write_error
 from bridge.protocol.modern import claims_modern, validate
 from bridge.protocol.revisions import LEGACY, Feature
 from bridge.report.snapshot import Transport
@@ -79,6 +79,8 @@ class Streamable:
         listening = request.method == names.LISTEN
         if listening and not visit.takes_events:
             raise RpcError(INVALID_REQUEST, f"{names.LISTEN} needs Accept: {headers.EVENT_STREAM}", status=406)
+        if keeper := self._desk.keeper:
+            send = await keeper.place(send, request, visit.caller)
         self._desk.check_open(request)
         stream = Stream(self._limits, streams=visit.takes_events and visit.id is not None, lossless=listening)
         exchange = Exchange(self._desk.exchanges, visit.id, stream, None)
@@ -95,6 +97,8 @@ class Streamable:
         session, stream = self._sessions.open(visit.caller), Stream(self._limits, streams=visit.takes_events)
         try:
             session.conversation.receive(message, visit.caller, stream)
+            if stream.error is None:
+                await self._sessions.share(session)
             await visit.first_news(stream)
             if stream.error is None:
                 visit.headers.append((headers.SESSION, session.id))
@@ -133,7 +137,7 @@ class Streamable:
             return whole
         if stream.done and not stream.backlog:  # cancelled, so an event id would bring its client back for nothing
             return await visit.pump(stream)
-        stream.name = session.new_name()
+        stream.name = session.new_name() + (naming(visit.id) if self._desk.keeper else b"")
         session.running[visit.caller.id, stream.name] = stream
         return await self._resumable(visit, session, stream, stream.prime() if primed else b"")
 
@@ -162,13 +166,16 @@ class Streamable:
 
     async def _get(self, visit: Visit, session: HttpSession) -> web.StreamResponse:
         await self._sessions.vouch(session, visit.caller)
-        name, _, number = visit.request.headers.get(headers.LAST_EVENT, "").encode(errors="replace").partition(b"-")
-        seen = int(number) if number.isdigit() and len(number) < 20 else None
-        if seen is None or not name.isdigit():
+        name, seen = last_event(visit)
+        if seen is None or not name[:1].isdigit():
             return await self._listen(visit, session, name, seen)
         caller = visit.caller.id
         if (stream := session.running.get((caller, name)) or self._replays.get((session.id, caller, name))) is None:
-            raise RpcError(INVALID_REQUEST, "That stream has expired, or is not this caller's", status=400)
+            if (id := asked_in(name)) is None:
+                raise RpcError(INVALID_REQUEST, "That stream has expired, or is not this caller's", status=400)
+            lost = Interrupted("The stream of this call has expired, or ended with the replica that had it")
+            (stream := Stream(self._limits)).finish(write_error(id, lost))
+            return await visit.pump(stream)
         stream.rewind(seen)
         if stream.done and not stream.backlog:
             return visit.empty(204)  # which tells a client not to come back

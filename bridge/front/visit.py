@@ -13,7 +13,7 @@ from bridge.front.stream import Stream
 from bridge.protocol import trace_context
 from bridge.protocol.errors import INVALID_REQUEST, PARSE_ERROR, RpcError
 from bridge.protocol.framing import COMMENT
-from bridge.protocol.headers import EVENT_STREAM, JSON
+from bridge.protocol.headers import EVENT_STREAM, JSON, LAST_EVENT
 from bridge.protocol.interfaces import Caller
 from bridge.protocol.message import EDGE, Id, Malformed, Parsed, from_client, write_error
 from bridge.report.trace import tracer
@@ -42,6 +42,12 @@ def request_id(parsed: Parsed) -> Id | None:
     return parsed.id if asks and isinstance(parsed.id, int | str) else None
 
 
+def last_event(visit: "Visit") -> tuple[bytes, int | None]:
+    """The stream that a client resumes, and the number of the last event that it got."""
+    name, _, number = visit.request.headers.get(LAST_EVENT, "").encode(errors="replace").partition(b"-")
+    return name, int(number) if number.isdigit() and len(number) < 20 else None
+
+
 def refusal(
     error: RpcError, id: Id | None = None, headers: Iterable[tuple[str, str]] = (), status: int | None = None
 ) -> web.Response:
@@ -58,7 +64,18 @@ def _json(body: bytes, status: int, headers: list[tuple[str, str]]) -> web.Respo
 
 
 class Visit:
-    __slots__ = ("_keepalive", "broken", "caller", "headers", "id", "request", "takes_events", "takes_json")
+    __slots__ = (
+        "_keepalive",
+        "body",
+        "broken",
+        "caller",
+        "headers",
+        "id",
+        "request",
+        "takes_events",
+        "takes_json",
+        "whole",
+    )
 
     def __init__(
         self, request: web.BaseRequest, caller: Caller, headers: list[tuple[str, str]], keepalive: Ticker[Stream]
@@ -66,44 +83,50 @@ class Visit:
         self.request, self.caller, self._keepalive = request, caller, keepalive
         self.headers = headers
         """Of the response, whatever form it takes."""
-        self.broken = False
+        self.body: bytes | None = None
+        """Once it has been read. Of one that is too long, and so not `whole`, only the start."""
+        self.broken = self.whole = False
         self.id: Id | None = None
         """That of the request in the body, once it is known."""
         self.takes_json, self.takes_events = _accepted(request.headers.get(hdrs.ACCEPT, "*/*"))
 
     async def read(self, desk: Desk) -> Parsed | list[Parsed]:
-        # A web page can post any other type without asking first.
-        if hdrs.ORIGIN in self.request.headers and self.request.content_type != JSON:
-            raise RpcError(INVALID_REQUEST, f"Content-Type must be {JSON}", status=415)
-        try:
-            parsed = await self._parse(desk)
-        except (HttpProcessingError, web.RequestPayloadError):
-            raise RpcError(PARSE_ERROR, "The body does not match its length or encoding", status=400) from None
+        limits, headers = desk.limits, self.request.headers
+        if self.body is None:
+            # A web page can post any other type without asking first.
+            if hdrs.ORIGIN in headers and self.request.content_type != JSON:
+                raise RpcError(INVALID_REQUEST, f"Content-Type must be {JSON}", status=415)
+            try:
+                self.body, self.whole = await self._receive(limits.max_message_bytes)
+            except (HttpProcessingError, web.RequestPayloadError):
+                raise RpcError(PARSE_ERROR, "The body does not match its length or encoding", status=400) from None
+            if tracer.on and self.whole:
+                tracer.learn(headers.items())
+                tracer.show("client > bridge", self.body)
+        parsed = from_client(self.body, limits.max_depth, limits.max_batch) if self.whole else desk.too_long(self.body)
+        if trace_context.PARENT in headers or trace_context.BAGGAGE in headers:
+            trace_context.into_meta(parsed, headers)
         if not isinstance(parsed, list):
             self.id = request_id(parsed)
         return parsed
 
-    async def _parse(self, desk: Desk) -> Parsed | list[Parsed]:
-        request, content, limit = self.request, self.request.content, desk.limits.max_message_bytes
+    async def _receive(self, limit: int) -> tuple[bytes, bool]:
+        request, content = self.request, self.request.content
         if not content.is_eof():
             awaits_consent = request.headers.get(hdrs.EXPECT, "").lower() == "100-continue"
             if (request.content_length or 0) > limit:
-                return desk.too_long(b"" if awaits_consent else await content.read(EDGE))
+                return b"" if awaits_consent else await content.read(EDGE), False
             if awaits_consent and request.transport:
                 request.transport.write(b"HTTP/1.1 100 Continue\r\n\r\n")
         parts, size = [], 0
         while not content.at_eof():
             parts.append(chunk := await content.readany())
             if (size := size + len(chunk)) > limit:
-                return desk.too_long(parts[0][:EDGE])
-        body, headers = b"".join(parts), request.headers
-        if tracer.on:
-            tracer.learn(headers.items())
-            tracer.show("client > bridge", body)
-        parsed = from_client(body, desk.limits.max_depth, desk.limits.max_batch)
-        if trace_context.PARENT in headers or trace_context.BAGGAGE in headers:
-            trace_context.into_meta(parsed, headers)
-        return parsed
+                return parts[0][:EDGE], False
+        return b"".join(parts), True
+
+    def event_stream(self, headers: CIMultiDict[str]) -> web.StreamResponse:
+        return web.StreamResponse(headers=headers)
 
     def empty(self, status: int) -> web.Response:
         return web.Response(status=status, headers=CIMultiDict(self.headers))
@@ -132,7 +155,7 @@ class Visit:
 
     async def pump(self, stream: Stream, opening: bytes = b"") -> web.StreamResponse:
         """Write the stream's events until it ends, or another connection takes it over."""
-        response = web.StreamResponse(headers=CIMultiDict([*_STREAM_HEADERS.items(), *self.headers]))
+        response = self.event_stream(CIMultiDict([*_STREAM_HEADERS.items(), *self.headers]))
         stream.attach(transport := self.request.transport)
         self._keepalive.add(stream)
         try:

@@ -8,9 +8,10 @@ import secrets
 class Seal:
     """A sealed text is readable, so it holds no secret. It opens only beside the context that it was sealed with."""
 
-    def __init__(self) -> None:
-        self._key = secrets.token_bytes(32)
-        self._mark = f"b{secrets.token_urlsafe(6)}."
+    def __init__(self, key: bytes | None = None, mark: str | None = None) -> None:
+        """Each is made up, unless replicas must know one another's."""
+        self._key = key or secrets.token_bytes(32)
+        self._mark = mark or f"b{secrets.token_urlsafe(6)}."
 
     def _signature(self, text: str, context: bytes) -> str:
         signed = b"%d:%s%s" % (len(context), context, text.encode())

@@ -5,7 +5,7 @@ beneath is lost, to a restart or a migration, another is opened from that record
 """
 
 import asyncio
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterable
 from contextlib import suppress
 from functools import partial
 from typing import Protocol
@@ -72,32 +72,44 @@ class DurableSession:
         "_closed",
         "_context",
         "_current",
+        "_inherited",
         "_jobs",
         "_last_word",
-        "_level",
         "_opener",
         "_opening",
         "_relapses",
         "_reviving",
-        "_uris",
         "greeting",
         "hello",
+        "level",
+        "on_change",
         "owner",
+        "uris",
     )
 
     def __init__(self, opener: Opener, hello: Hello, caller: Caller, owner: Owner, context: Context) -> None:
         self._opener, self.hello, self._caller, self.owner, self._context = opener, hello, caller, owner, context
-        self._level: str | None = None
-        self._uris: set[str] = set()
+        self.level: str | None = None
+        self.uris: set[str] = set()
+        self.on_change: Callable[[], Awaitable[None]] | None = None
+        """Stores the record, where replicas share it."""
         self.greeting: Greeting | None = None
         """That of the last session that opened."""
         self._current: _Tenure | None = None
         self._opening: SharedAttempt[_Tenure] = SharedAttempt()
         self._jobs = Jobs()
-        self._reviving = self._closed = False
+        self._reviving = self._closed = self._inherited = False
         self._relapses = Backoff()
         self._last_word: type[SessionLost] = SessionLost
         """What a call that finds the session closed is told. After a migration it can go to the modern server."""
+
+    def inherit(self, level: str | None, uris: Iterable[str]) -> None:
+        """Go on from the record of another process, whose session beneath is lost."""
+        self.level, self.uris, self._inherited = level, set(uris), True
+
+    async def changed(self) -> None:
+        if self.on_change:
+            await self.on_change()
 
     async def ready(self, caller: Caller) -> Greeting:
         return (await self._tenure(caller)).session.greeting
@@ -142,14 +154,15 @@ class DurableSession:
     async def _call_and_record(self, request: Request, caller: Caller, sink: Sink) -> Fields:
         uri, most = as_string(request.params.get("uri")), self._context.settings.max_subscriptions
         if request.method == names.UNSUBSCRIBE:
-            self._uris.discard(uri or "")
-        elif request.method == names.SUBSCRIBE and uri not in self._uris and len(self._uris) >= most:
+            self.uris.discard(uri or "")
+        elif request.method == names.SUBSCRIBE and uri not in self.uris and len(self.uris) >= most:
             raise OverLimit("Too many subscriptions", most, "max_subscriptions")
         result = await self._call(request, caller, sink)
         if request.method == names.SET_LEVEL:
-            self._level = as_string(request.params.get("level"))
+            self.level = as_string(request.params.get("level"))
         elif request.method == names.SUBSCRIBE and uri is not None:
-            self._uris.add(uri)
+            self.uris.add(uri)
+        await self.changed()
         return result
 
     async def notify(self, method: str, params: Fields, caller: Caller) -> None:
@@ -162,10 +175,10 @@ class DurableSession:
     async def _open(self, caller: Caller) -> _Tenure:
         tenure = _Tenure(self)
         session = tenure.session = await self._opener(self.hello, caller, tenure)
-        again, self.greeting = self.greeting is not None, session.greeting
+        again, self.greeting = self._inherited or self.greeting is not None, session.greeting
         if again:
             self._context.ledger.sessions_lost += 1
-            log.warning("session opened again; the server's own state in it is lost", subscriptions=len(self._uris))
+            log.warning("session opened again; the server's own state in it is lost", subscriptions=len(self.uris))
             try:
                 # A server may hold a subscription back for an answer that only a later call can bring.
                 await asyncio.wait([self._jobs.start(self._restore(tenure, caller))], timeout=_RESTORE_SECONDS)
@@ -199,16 +212,16 @@ class DurableSession:
                     break
             log.warning("could not restore a part of the session", method=method)
 
-        turns, level = asyncio.Semaphore(_AT_ONCE), self._level
+        turns, level = asyncio.Semaphore(_AT_ONCE), self.level
         await asyncio.gather(
-            repeat(names.SET_LEVEL, fields(level=level), lambda: level is not None and level == self._level),
-            *(repeat(names.SUBSCRIBE, fields(uri=uri), partial(self._uris.__contains__, uri)) for uri in self._uris),
+            repeat(names.SET_LEVEL, fields(level=level), lambda: level is not None and level == self.level),
+            *(repeat(names.SUBSCRIBE, fields(uri=uri), partial(self.uris.__contains__, uri)) for uri in self.uris),
         )
 
     def announce(self) -> None:
         """After a gap, anything that the client watches may have changed."""
         if self.greeting:
-            for method, params in Interests(changing_lists(self.greeting), frozenset(self._uris)).all_changes():
+            for method, params in Interests(changing_lists(self.greeting), frozenset(self.uris)).all_changes():
                 self.owner.notify(method, params)
 
     def drop(self, tenure: _Tenure) -> None:
@@ -242,7 +255,8 @@ class DurableSession:
 
     async def vouch(self, caller: Caller, accepted: Callable[[Caller], bool], *, afresh: bool = False) -> None:
         """Have the server look at this credential, before the bridge answers it from its own state."""
-        if afresh or not accepted(caller):
+        # An inherited session has no credential to open with, until one is shown here.
+        if afresh or not accepted(caller) or (self._inherited and self.greeting is None):
             with suppress(PeerError):
                 await self.call(Request(names.PING), caller, DEAF)
             if not accepted(caller):

@@ -65,6 +65,11 @@ class Server:
     def is_modern(self) -> bool:
         return self._link is not None and self._link.ended is None
 
+    @property
+    def is_legacy(self) -> bool:
+        """Until the era is found, the server is neither."""
+        return self._legacy
+
     def accepted(self, caller: Caller) -> bool:
         return self._connector.accepted(caller)
 

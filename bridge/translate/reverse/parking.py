@@ -44,8 +44,8 @@ def _binding(request: Request, caller: Caller) -> bytes:
 
 
 class Parking:
-    def __init__(self, limits: Limits) -> None:
-        self._seconds, self._seal, self._tickets = limits.answer_timeout, Seal(), itertools.count(1)
+    def __init__(self, limits: Limits, seal: Seal) -> None:
+        self._seconds, self._seal, self._tickets = limits.answer_timeout, seal, itertools.count(1)
         self._quota = Quota("calls that wait for answers", limits, "max_parked")
         self._parked: dict[str, _Parked] = {}
         self._outcomes: TTLCache[str, Outcome] = TTLCache(

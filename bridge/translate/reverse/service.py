@@ -23,6 +23,7 @@ from bridge.protocol.interfaces import DEAF, Caller, Request, Sink
 from bridge.protocol.modern import SUPPORTED, dress, legacy_request, own_request
 from bridge.protocol.raw import NULL, TRUE, Fields, as_array, as_object, as_string, fields
 from bridge.protocol.revisions import MODERN
+from bridge.state.sealing import Seal
 from bridge.translate.context import Context
 from bridge.translate.reverse.call import Call
 from bridge.translate.reverse.client import Client, Clients
@@ -38,9 +39,9 @@ _UNMEANT = (*ROUND_FIELDS, "task")
 class Reverse:
     """Raises `WrongEra` when the server turns out to be modern."""
 
-    def __init__(self, context: Context) -> None:
+    def __init__(self, context: Context, seal: Seal) -> None:
         self._context, self._settings = context, context.settings
-        self._clients, self._seats, self._parking = Clients(context), Seats(context), Parking(context.settings)
+        self._clients, self._seats, self._parking = Clients(context), Seats(context), Parking(context.settings, seal)
         context.ledger.meters["parked_calls"] = self._parking.count
 
     def is_retry(self, request: Request) -> bool:

@@ -1,0 +1,1 @@
+"""Several replicas as one bridge. Only `--store` loads this package."""

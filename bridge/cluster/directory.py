@@ -1,0 +1,113 @@
+"""Which replica owns what. An entry names its owner and may hold a sealed record, and lasts while that renews it."""
+
+import asyncio
+from collections.abc import Callable
+from contextlib import suppress
+from typing import NamedTuple
+
+from bridge.jobs import Jobs
+from bridge.protocol.errors import RpcError
+from bridge.state.store import REPLICA, Store, StoreDown
+from bridge.state.vault import Vault
+
+# Each script is one step for the store, so two replicas never both win. ARGV[1] is the replica that runs it.
+_FIND = f"""
+local owner = redis.call('HGET', KEYS[1], 'owner')
+if not owner and ARGV[3] == '0' then return false end
+if owner and owner ~= ARGV[1] then
+  local sign = '{REPLICA}' .. owner
+  if redis.call('EXISTS', sign) == 1 and redis.call('PUBSUB', 'NUMSUB', sign)[2] > 0 then return {{owner, false}} end
+end
+redis.call('HSET', KEYS[1], 'owner', ARGV[1])
+redis.call('PEXPIRE', KEYS[1], ARGV[2])
+return {{ARGV[1], redis.call('HGET', KEYS[1], 'record')}}
+"""
+_RENEW = """
+if (redis.call('HGET', KEYS[1], 'owner') or ARGV[1]) ~= ARGV[1] then return 0 end
+redis.call('HSET', KEYS[1], 'owner', ARGV[1], 'record', ARGV[3])
+return redis.call('PEXPIRE', KEYS[1], ARGV[2])
+"""
+_IF_OWNER = "if redis.call('HGET', KEYS[1], 'owner') == ARGV[1] then redis.call(ARGV[2], KEYS[1], unpack(ARGV, 3)) end"
+_RENEWALS = 4
+"""In the time for which an entry outlasts its owner."""
+_AT_ONCE = 256
+
+
+class Elsewhere(Exception):
+    """The request has not run, and is another replica's to serve."""
+
+    def __init__(self, owner: str, otherwise: RpcError | None = None) -> None:
+        """`otherwise` is what the client is told if that one has gone, where no other can take its place."""
+        self.owner, self.otherwise = owner, otherwise
+
+
+class Holding(NamedTuple):
+    record: Callable[[], bytes]
+    lost: Callable[[], None]
+    """Called when another replica has taken over, while this one was cut off."""
+
+
+class Directory:
+    def __init__(self, store: Store, vault: Vault, jobs: Jobs, seconds: float) -> None:
+        """An entry outlasts its owner by at least `seconds`."""
+        self._store, self._vault, self._period = store, vault, seconds / _RENEWALS
+        self._lifetime = int(1000 * (seconds + self._period + 1))
+        self._held: dict[str, Holding] = {}
+        self._ended: set[str] = set()
+        """Until the store has confirmed it. Nothing begins while that is down, so they cannot pile up."""
+        self._due = asyncio.Event()
+        store.on_return.append(self._due.set)  # it may have lost its data
+        jobs.start(self._renew_all())
+
+    async def take(self, key: str, *, create: bool = False) -> bytes | None:
+        """Become the owner, or raise `Elsewhere` if a living replica is. Gives the record, if there is one."""
+        await self._store.settled()
+        found = await self._store.run("EVAL", _FIND, 1, key, self._store.replica, self._lifetime, int(create))
+        if found is None:
+            return None
+        owner, sealed = found
+        if owner.decode() != self._store.replica:
+            raise Elsewhere(owner.decode())
+        return self._vault.open(sealed, key) if sealed and key not in self._ended else None
+
+    def hold(self, key: str, holding: Holding) -> None:
+        self._held[key] = holding
+        self._ended.discard(key)
+
+    async def save(self, key: str) -> None:
+        await self._store.ready()
+        if holding := self._held.get(key):
+            sealed = self._vault.seal(holding.record(), key)
+            renewed = await self._store.run("EVAL", _RENEW, 1, key, self._store.replica, self._lifetime, sealed)
+            if not renewed and self._held.get(key) is holding:
+                self._held.pop(key).lost()
+
+    def end(self, key: str) -> None:
+        if self._held.pop(key, None):
+            self._ended.add(key)
+            self._remove(key)
+
+    def _remove(self, key: str) -> None:
+        removal = self._store.run("EVAL", _IF_OWNER, 1, key, self._store.replica, "DEL")
+        removal.add_done_callback(lambda done: None if done.exception() else self._ended.discard(key))
+
+    def pass_on(self, key: str) -> None:
+        """Leave the entry to whichever replica needs it next."""
+        self._store.run("EVAL", _IF_OWNER, 1, key, self._store.replica, "HSET", "owner", "")
+
+    def forget(self, key: str) -> None:
+        """The entry stays, for the replicas that go on after this one."""
+        self._held.pop(key, None)
+
+    async def _renew_all(self) -> None:
+        while True:
+            with suppress(TimeoutError):
+                async with asyncio.timeout(self._period):
+                    await self._due.wait()
+            self._due.clear()
+            for key in list(self._ended):
+                self._remove(key)
+            keys = list(self._held)
+            with suppress(StoreDown):
+                for start in range(0, len(keys), _AT_ONCE):
+                    await asyncio.gather(*map(self.save, keys[start : start + _AT_ONCE]))

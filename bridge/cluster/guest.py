@@ -1,0 +1,76 @@
+"""The owner's end of a relayed request. The transports take it for a visit like any other."""
+
+import asyncio
+from dataclasses import dataclass
+from typing import Any, cast
+
+from aiohttp import web
+from multidict import CIMultiDict
+
+from bridge.cluster.errands import Errand, Part
+from bridge.cluster.pipes import Broken, Pipe, Undelivered
+from bridge.front.stream import Stream
+from bridge.front.visit import Visit
+from bridge.timers import Ticker
+
+
+class _Connection(asyncio.Transport):
+    def __init__(self, pipe: Pipe) -> None:
+        super().__init__()
+        self._pipe = pipe
+
+    def abort(self) -> None:
+        self._pipe.close()
+
+
+@dataclass(slots=True)
+class _Request:
+    """All that the transports read of a request whose body is in."""
+
+    method: str
+    headers: CIMultiDict[str]
+    query: dict[str, str]
+    transport: _Connection
+
+
+class _Events(web.StreamResponse):
+    def __init__(self, pipe: Pipe, headers: CIMultiDict[str]) -> None:
+        super().__init__(headers=headers)
+        self._pipe = pipe
+
+    async def prepare(self, request: web.BaseRequest) -> None:
+        await _send(self._pipe, Part("stream", headers=list(self.headers.items())))
+
+    async def write(self, data: Any) -> None:
+        await _send(self._pipe, Part("events"), data)
+        await self._pipe.receive()  # so what a slow client has not read stays in the stream, where it is counted
+
+    async def write_eof(self, data: bytes = b"") -> None:
+        await _send(self._pipe, Part("end"), data)
+
+
+class Guest(Visit):
+    __slots__ = ("_pipe",)
+
+    def __init__(self, pipe: Pipe, errand: Errand, body: bytes, keepalive: Ticker[Stream]) -> None:
+        request = _Request(errand.method, CIMultiDict(errand.headers), errand.query, _Connection(pipe))
+        super().__init__(cast(web.BaseRequest, request), errand.caller, errand.response_headers, keepalive)
+        self._pipe, self.body, self.whole = pipe, body, errand.whole
+
+    def event_stream(self, headers: CIMultiDict[str]) -> web.StreamResponse:
+        return _Events(self._pipe, headers)
+
+    async def finish(self, response: web.StreamResponse | None) -> None:
+        """None declines the request."""
+        if response is None:
+            await _send(self._pipe, Part("declined"))
+        elif isinstance(response, web.Response):
+            body = cast(bytes | None, response.body)
+            await _send(self._pipe, Part("response", response.status, list(response.headers.items())), body or b"")
+
+
+async def _send(pipe: Pipe, part: Part, body: bytes = b"") -> None:
+    try:
+        await pipe.send(part.before(body))
+    except Undelivered:
+        raise Broken from None

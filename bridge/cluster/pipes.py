@@ -1,0 +1,195 @@
+"""Connections between two replicas through the store: ordered, sealed, and for messages of any size.
+
+Nothing is ever sent again. A pipe that may have lost a frame breaks, and both of its ends learn of it.
+"""
+
+import asyncio
+import itertools
+from collections.abc import Callable
+from enum import IntEnum
+from weakref import WeakValueDictionary
+
+import msgspec
+from cachetools import LRUCache
+
+from bridge.log import log
+from bridge.state.store import Store, StoreDown
+from bridge.state.vault import Vault
+
+# Redis drops a subscriber that is 32 MB behind, or 8 MB for a minute. So whatever is not small goes in pieces, of
+# which only a few are on their way to one replica at a time.
+_SMALL_BYTES = 8 * 1024
+_PIECE_BYTES = 256 * 1024
+_PIECES_UNDER_WAY = 4
+_CHECK_SECONDS = 0.5
+
+
+class _Kind(IntEnum):
+    OPEN = 1
+    PIECE = 2
+    RECEIPT = 3
+    REST = 4
+    """Ends a message."""
+    CLOSE = 5
+    CHECK = 6
+    """Lists the pipes that its sender takes to be open."""
+    UNKNOWN = 7
+
+
+class _Frame(msgspec.Struct, array_like=True):
+    sender: str
+    number: int
+    kind: _Kind
+    pipe: str
+    data: bytes
+
+
+class Undelivered(Exception):
+    """The other end certainly did not get the message."""
+
+
+class Broken(ConnectionError):
+    """The other replica or the store has gone."""
+
+
+class Closed(Broken):
+    """One end has closed the pipe on purpose."""
+
+
+class Pipe:
+    """Its users take turns, so it holds at most one message that has not been received."""
+
+    def __init__(self, pipes: "Pipes", peer: str, id: str, window: asyncio.Semaphore) -> None:
+        self._pipes, self.peer, self.id, self._window = pipes, peer, id, window
+        self._pieces: list[bytes] = []
+        self._messages: list[bytes] = []
+        self._news, self._receipt = asyncio.Event(), asyncio.Event()
+        self.ended: type[Broken] | None = None
+        self.on_end: Callable[[], object] | None = None
+
+    async def send(self, message: bytes) -> None:
+        """Raises `Undelivered`, or `Broken` if the message may have arrived."""
+        large = len(message) > _SMALL_BYTES
+        for start in range(0, len(message) if large else 0, _PIECE_BYTES):
+            async with self._window:
+                if self.ended:
+                    break
+                self._receipt.clear()
+                self._pipes.post(self.peer, _Kind.PIECE, self.id, message[start : start + _PIECE_BYTES])
+                await self._receipt.wait()
+        if self.ended:
+            raise Undelivered
+        try:
+            received = await self._pipes.post(self.peer, _Kind.REST, self.id, b"" if large else message)
+        except StoreDown:
+            raise Broken from None
+        if not received:
+            raise Undelivered
+
+    async def receive(self) -> bytes:
+        while not self._messages:
+            if self.ended:
+                raise self.ended
+            self._news.clear()
+            await self._news.wait()
+        return self._messages.pop(0)
+
+    def arrived(self, frame: _Frame) -> None:
+        match frame.kind:
+            case _Kind.PIECE:
+                self._pieces.append(frame.data)
+                self._pipes.post(self.peer, _Kind.RECEIPT, self.id)
+            case _Kind.RECEIPT:
+                self._receipt.set()
+            case _Kind.REST:
+                self._messages.append(b"".join([*self._pieces, frame.data]))
+                self._pieces.clear()
+                self._news.set()
+            case _Kind.CLOSE | _Kind.UNKNOWN:
+                self.end(Closed if frame.kind is _Kind.CLOSE else Broken)
+
+    def close(self) -> None:
+        if not self.ended:
+            self._pipes.post(self.peer, _Kind.CLOSE, self.id)
+            self.end(Closed)
+
+    def end(self, why: type[Broken]) -> None:
+        """Without a word to the other end."""
+        if not self.ended:
+            self.ended = why
+            self._pipes.forget(self)
+            self._news.set()
+            self._receipt.set()
+            if on_end := self.on_end:
+                self.on_end = None
+                on_end()
+
+
+class Pipes:
+    def __init__(self, store: Store, vault: Vault, accept: Callable[[Pipe], None]) -> None:
+        self._store, self._vault, self._accept = store, vault, accept
+        self._by_peer: dict[str, dict[str, Pipe]] = {}
+        self._windows: WeakValueDictionary[str, asyncio.Semaphore] = WeakValueDictionary()
+        self._numbers = itertools.count(1)
+        self._last_heard: LRUCache[str, int] = LRUCache(4096)
+        """So that a frame which somebody publishes again does nothing."""
+        store.on_message, store.on_loss = self._arrived, self.break_all
+
+    def open(self, peer: str) -> Pipe:
+        pipe = self._add(peer, f"{self._store.replica}-{next(self._numbers)}")
+        self.post(peer, _Kind.OPEN, pipe.id)
+        return pipe
+
+    def _add(self, peer: str, id: str) -> Pipe:
+        window = self._windows.setdefault(peer, asyncio.Semaphore(_PIECES_UNDER_WAY))
+        pipe = self._by_peer.setdefault(peer, {})[id] = Pipe(self, peer, id, window)
+        return pipe
+
+    def forget(self, pipe: Pipe) -> None:
+        del self._by_peer[pipe.peer][pipe.id]
+        if not self._by_peer[pipe.peer]:
+            del self._by_peer[pipe.peer]
+
+    def post(self, peer: str, kind: _Kind, pipe: str, data: bytes = b"") -> asyncio.Future[int]:
+        def check(sent: asyncio.Future[int]) -> None:
+            if not sent.cancelled() and (sent.exception() or not sent.result()):
+                self._break(peer)
+
+        frame = msgspec.msgpack.encode(_Frame(self._store.replica, next(self._numbers), kind, pipe, data))
+        sent = self._store.send(peer, self._vault.seal(frame, peer))
+        sent.add_done_callback(check)
+        return sent
+
+    def _arrived(self, sealed: bytes) -> None:
+        try:
+            frame = msgspec.msgpack.decode(self._vault.open(sealed, self._store.replica) or b"", type=_Frame)
+        except msgspec.DecodeError:
+            log.warning("dropped a message from the store that no replica of this version sealed")
+            return
+        if frame.number <= self._last_heard.get(frame.sender, 0):
+            return
+        self._last_heard[frame.sender] = frame.number
+        known = self._by_peer.get(frame.sender, {})
+        if frame.kind is _Kind.OPEN:
+            self._accept(self._add(frame.sender, frame.pipe))
+        elif frame.kind is _Kind.CHECK:
+            for id in frame.data.decode().split():
+                if id not in known:
+                    self.post(frame.sender, _Kind.UNKNOWN, id)
+        elif pipe := known.get(frame.pipe):
+            pipe.arrived(frame)
+
+    async def watch(self) -> None:
+        """A replica that dies says nothing, and neither does one whose pipes broke while it was cut off."""
+        while True:
+            await asyncio.sleep(_CHECK_SECONDS)
+            for peer, pipes in self._by_peer.items():
+                self.post(peer, _Kind.CHECK, "", " ".join(pipes).encode())
+
+    def _break(self, peer: str) -> None:
+        for pipe in list(self._by_peer.get(peer, {}).values()):
+            pipe.end(Broken)
+
+    def break_all(self) -> None:
+        for peer in list(self._by_peer):
+            self._break(peer)

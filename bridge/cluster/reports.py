@@ -1,0 +1,71 @@
+"""The migration report of all replicas, also of those that have stopped."""
+
+import asyncio
+import time
+from collections.abc import Callable
+from contextlib import closing, suppress
+
+import msgspec
+
+from bridge.cluster.errands import REPORT
+from bridge.cluster.pipes import Broken, Pipes, Undelivered
+from bridge.protocol.raw import encode
+from bridge.report.snapshot import Snapshot, merge
+from bridge.state.store import Store, StoreDown
+from bridge.state.vault import Vault
+
+_SAVE_SECONDS = 5
+_ASK_SECONDS = 2
+_STOPPED_SECONDS = 3600
+"""A snapshot as old as this is final. A living replica adds it to its own, so that they do not pile up."""
+_KEPT_SECONDS = 30 * 86_400
+
+
+class Reports:
+    def __init__(self, store: Store, vault: Vault, pipes: Pipes, own: Callable[[], Snapshot]) -> None:
+        self._store, self._vault, self._pipes, self._own = store, vault, pipes, own
+        self._key = vault.name("report")
+        self._inherited: list[Snapshot] = []
+
+    def own(self) -> bytes:
+        return encode(merge([self._own(), *self._inherited]))
+
+    async def of_all(self) -> Snapshot:
+        await self._store.ready()
+        others = await asyncio.gather(*(self._newest(*each) for each in (await self._stored()).items()))
+        return merge([self._own(), *self._inherited, *others])
+
+    async def _stored(self) -> dict[str, Snapshot]:
+        found = {}
+        for field, sealed in (await self._store.run("HGETALL", self._key)).items():
+            if (replica := field.decode()) != self._store.replica:
+                with suppress(msgspec.DecodeError):  # in a later format
+                    found[replica] = _read(self._vault.open(sealed, self._key + replica) or b"")
+        return found
+
+    async def _newest(self, replica: str, stored: Snapshot) -> Snapshot:
+        with suppress(Undelivered, Broken, TimeoutError), closing(self._pipes.open(replica)) as pipe:
+            async with asyncio.timeout(_ASK_SECONDS):
+                await pipe.send(REPORT)
+                return _read(await pipe.receive())
+        return stored
+
+    async def save(self) -> None:
+        replica = self._store.replica
+        self._store.run("HSET", self._key, replica, self._vault.seal(self.own(), self._key + replica))
+        with suppress(StoreDown):
+            await self._store.run("EXPIRE", self._key, _KEPT_SECONDS)
+
+    async def keep_saving(self) -> None:
+        with suppress(StoreDown):  # only a start adds a snapshot, so that is when to clear up
+            for replica, snapshot in (await self._stored()).items():
+                stopped = snapshot.until < time.time() - _STOPPED_SECONDS
+                if stopped and await self._store.run("HDEL", self._key, replica):
+                    self._inherited = [merge([snapshot, *self._inherited])]
+        while True:
+            await self.save()
+            await asyncio.sleep(_SAVE_SECONDS)
+
+
+def _read(written: bytes) -> Snapshot:
+    return msgspec.json.decode(written, type=Snapshot)

@@ -1,0 +1,182 @@
+"""One replica's connections to Redis or Valkey: one for its commands, in order, and one that listens."""
+
+import asyncio
+import secrets
+from collections import deque
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any
+
+from redis.asyncio import Redis
+from redis.asyncio.client import PubSub
+from redis.asyncio.retry import Retry
+from redis.backoff import NoBackoff
+from redis.exceptions import RedisError
+
+from bridge import NAME
+from bridge.log import log
+from bridge.protocol.errors import INTERNAL_ERROR, RpcError
+
+REPLICA = f"{NAME}:replica:"
+"""With a replica's id, this names its channel and the key that shows it to be alive."""
+
+_TIMEOUT_SECONDS = 3
+_BEAT_SECONDS = 1
+_PRESENCE_SECONDS = 10
+"""A replica that hangs, or whose machine is gone, keeps its connections. It counts as dead after this long."""
+_RECONNECT_SECONDS = 0.2
+_PATIENCE_SECONDS = 0.5
+_SETTLING_SECONDS = 1.5
+_BATCH = 256
+
+_SEND = "return redis.call('EXISTS', KEYS[1]) == 1 and redis.call('PUBLISH', KEYS[1], ARGV[1]) or 0"
+
+Word = str | bytes | int
+
+
+class StoreDown(RpcError):
+    def __init__(self) -> None:
+        why = "The bridge cannot reach the store that its replicas share (--store). The request did not run"
+        super().__init__(INTERNAL_ERROR, why, status=503, headers=[("Retry-After", "1")])
+
+
+class Store:
+    def __init__(self, url: str) -> None:
+        """Raises `ValueError` or `TypeError` for a URL that is no store's."""
+        self.replica = secrets.token_hex(8)
+        # A command that is sent again after a timeout could deliver a request twice.
+        self._redis = Redis.from_url(
+            url,
+            retry=Retry(NoBackoff(), 0),
+            socket_timeout=_TIMEOUT_SECONDS,
+            socket_connect_timeout=_TIMEOUT_SECONDS,
+            socket_read_size=2**18,
+            protocol=2,
+            driver_info=None,
+        )
+        # An unknown option in the URL is to show now.
+        self._redis.connection_pool.make_connection()  # type: ignore[no-untyped-call]  # redis-py leaves it untyped
+        self._waiting: deque[tuple[tuple[Word, ...], asyncio.Future[Any]]] = deque()
+        """Bounded by its users, who each wait for one reply before they send more."""
+        self._wanted, self._up = asyncio.Event(), asyncio.Event()
+        self._settled_at = 0.0
+        self.failure: str | None = None
+        """Why it is down."""
+        self.on_message: Callable[[bytes], None] = lambda _: None
+        self.on_loss: Callable[[], None] = lambda: None
+        self.on_return: list[Callable[[], None]] = []
+
+    async def ready(self) -> None:
+        """Raises `StoreDown`, after just long enough to notice a store that has come back."""
+        if not self._up.is_set():
+            try:
+                await asyncio.wait_for(self._up.wait(), _PATIENCE_SECONDS)
+            except TimeoutError:
+                raise StoreDown from None
+
+    async def settled(self) -> None:
+        """After an outage the others need a moment to come back. Until then, that one is missing means nothing."""
+        await self.ready()
+        if (left := self._settled_at - asyncio.get_running_loop().time()) > 0:
+            await asyncio.sleep(left)
+
+    def run(self, *command: Word) -> asyncio.Future[Any]:
+        """It is sent once, behind all earlier ones, even if nobody waits. It may fail with `StoreDown`."""
+        reply = asyncio.get_running_loop().create_future()
+        reply.add_done_callback(lambda done: done.cancelled() or done.exception())
+        if self._up.is_set():
+            self._waiting.append((command, reply))
+            self._wanted.set()
+        else:
+            reply.set_exception(StoreDown())
+        return reply
+
+    def send(self, replica: str, message: bytes) -> asyncio.Future[int]:
+        """Gives 0 if that replica certainly did not get it."""
+        return self.run("EVAL", _SEND, 1, REPLICA + replica, message)
+
+    async def leave(self) -> None:
+        """From now on the others take over what this replica owned."""
+        with suppress(StoreDown):
+            await self.run("DEL", REPLICA + self.replica)
+
+    async def stay_connected(self) -> None:
+        try:
+            while True:
+                try:
+                    await self._connection()
+                except* (RedisError, OSError) as failed:
+                    self._lost(failed.exceptions[0])
+                await self._redis.connection_pool.disconnect()
+                await asyncio.sleep(_RECONNECT_SECONDS)
+        finally:
+            self._fail_waiting()
+            await self._redis.aclose()
+
+    async def _connection(self) -> None:
+        async with self._redis.pubsub() as channel:
+            await channel.subscribe(REPLICA + self.replica)
+            await _next(channel)
+            await self._redis.set(REPLICA + self.replica, b"", ex=_PRESENCE_SECONDS)
+            await self._redis.eval(_SEND, 1, REPLICA + self.replica, "")  # so that a missing permission shows now
+            self._up.set()
+            if self.failure is not None:
+                log.info("the store is back")
+                self.failure, self._settled_at = None, asyncio.get_running_loop().time() + _SETTLING_SECONDS
+                for callback in self.on_return:
+                    callback()
+            async with asyncio.TaskGroup() as group:
+                group.create_task(self._write())
+                group.create_task(self._beat())
+                group.create_task(self._listen(channel))
+
+    def _lost(self, error: Exception) -> None:
+        self._fail_waiting()
+        self.on_loss()
+        if self.failure != (failure := str(error) or type(error).__name__):
+            log.warning("cannot reach the store", reason=failure)
+        self.failure = failure
+
+    def _fail_waiting(self) -> None:
+        self._up.clear()
+        while self._waiting:
+            _settle(self._waiting.popleft()[1], StoreDown())
+
+    async def _write(self) -> None:
+        while await self._wanted.wait():
+            self._wanted.clear()
+            while count := min(len(self._waiting), _BATCH):
+                pipeline = self._redis.pipeline(transaction=False)
+                for number in range(count):
+                    pipeline.execute_command(*self._waiting[number][0])
+                for reply in await pipeline.execute(raise_on_error=False):
+                    if isinstance(reply, RedisError):  # it is full, or has become read-only
+                        raise reply
+                    _settle(self._waiting.popleft()[1], reply)
+
+    async def _beat(self) -> None:
+        while True:
+            await asyncio.sleep(_BEAT_SECONDS)
+            if not await self.run("EXPIRE", REPLICA + self.replica, _PRESENCE_SECONDS):
+                raise RedisError("it has lost its data, or took this replica for dead")
+            self.send(self.replica, b"")  # so that silence on the channel means that it is broken
+
+    async def _listen(self, channel: PubSub) -> None:
+        while True:
+            if message := await _next(channel):
+                self.on_message(message)
+
+
+async def _next(channel: PubSub) -> Any:
+    if (message := await channel.get_message(timeout=_PRESENCE_SECONDS)) is None:
+        raise RedisError("its channel has fallen silent")
+    return message["data"]
+
+
+def _settle(future: asyncio.Future[Any], outcome: object) -> None:
+    if future.done():
+        return
+    if isinstance(outcome, StoreDown):
+        future.set_exception(outcome)
+    else:
+        future.set_result(outcome)

@@ -1,0 +1,165 @@
+"""A real Redis, the replicas on it, and clients whose every request may reach another of them."""
+
+import asyncio
+import contextlib
+import itertools
+import os
+import socket
+import sys
+
+import aiohttp
+from redis.asyncio import Redis
+from yarl import URL
+
+from bridge.cli.serve import listening
+from bridge.config import ListenerSettings, ServerSettings
+from tests.kit.client import Client
+from tests.kit.programs import PIPE, address_of, running
+from tests.kit.words import OLD, soon
+
+SECRET = "a secret that the replicas share"
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        return probe.getsockname()[1]
+
+
+async def until(condition):
+    """For what happens in another process, and announces itself to nobody."""
+    async with asyncio.timeout(20):
+        while not await condition():
+            await asyncio.sleep(0.02)
+
+
+class RedisServer:
+    """It keeps nothing over a restart."""
+
+    def __init__(self, folder):
+        self._folder, self.port, self.process = folder, None, None
+
+    async def start(self):
+        while True:  # another program may take the port first
+            port = self.port or free_port()
+            words = ["--port", str(port), "--bind", "127.0.0.1", "--save", "", "--dir", self._folder]
+            self.process = await asyncio.create_subprocess_exec("redis-server", *words, stdout=PIPE)
+            while line := await soon(self.process.stdout.readline()):
+                if b"Ready to accept" in line:
+                    self.port, self.url = port, f"redis://127.0.0.1:{port}"
+                    return
+            await self.process.wait()
+
+    async def stop(self):
+        with contextlib.suppress(ProcessLookupError):
+            self.process.kill()
+        await self.process.communicate()
+
+    async def run(self, *command):
+        async with Redis(host="127.0.0.1", port=self.port) as redis:
+            return await redis.execute_command(*command)
+
+    async def keys(self, kind):
+        return await self.run("KEYS", f"*:{kind}:*")
+
+
+class Replica:
+    def __init__(self, fleet, port, stack, process=None):
+        self._fleet, self.port, self._stack, self.process = fleet, port, stack, process
+
+    async def stop(self):
+        self._fleet.replicas.remove(self)
+        await self._stack.aclose()
+
+    async def calls_by_client(self):
+        async with aiohttp.request("GET", f"http://127.0.0.1:{self.port}/status.json") as response:
+            [server] = (await response.json())["servers"]
+        return {client["name"]: client["calls"] for client in server["clients"]}
+
+    async def kill(self):
+        self.process.kill()
+        await self.process.wait()
+        await self.stop()
+
+
+class Roaming(Client):
+    """Its requests go to the replicas in turn, or else to the one that `at` names."""
+
+    def __init__(self, fleet, at, *arguments, **traits):
+        super().__init__(*arguments, **traits)
+        self._fleet, self.at, self._turns = fleet, at, itertools.count()
+
+    def _move(self):
+        replicas = self._fleet.replicas
+        port = (self.at or replicas[next(self._turns) % len(replicas)]).port
+        self.url, self.target = self.url.with_port(port), self.target.with_port(port)
+
+    def post(self, body, headers=None):
+        self._move()
+        return super().post(body, headers)
+
+    def listens(self, after=None, outgoing=None):
+        self._move()
+        return super().listens(after, outgoing)
+
+    async def leaves(self):
+        self._move()
+        async with self.http.delete(self.url, headers=self.headers) as response:
+            return response.status
+
+    async def is_unknown(self):
+        async with self.post(self.request("ping")) as response:
+            return response.status == 404
+
+
+class Fleet:
+    """Without a store, it is one bridge that keeps everything in memory."""
+
+    def __init__(self, stage, store):
+        self._stage, self.store, self.replicas = stage, store, []
+        self._clients, self.servers = [], []
+
+    async def serves(self, kind, offers=None, **settings):
+        server = await self._stage.server(kind, offers)
+        self.servers.append(server.target | {"drain_timeout": 0.01} | settings)
+        return server
+
+    async def spread(self, kind, offers=None, **settings):
+        """A server behind as many replicas as the store allows."""
+        server = await self.serves(kind, offers, **settings)
+        for _ in range(3 if self.store else 1):
+            await self.add()
+        return server
+
+    async def add(self, secret=SECRET):
+        shared = {"store": self.store.url, "secret": secret} if self.store else {}
+        bridge = listening(ListenerSettings(port=0, **shared), *(ServerSettings(**each) for each in self.servers))
+        stack = contextlib.AsyncExitStack()
+        return self._added((await stack.enter_async_context(bridge)).port, stack)
+
+    async def launch(self):
+        """As a process, which can be killed."""
+        [settings], stack = self.servers, contextlib.AsyncExitStack()
+        flags = [
+            f"--{key.replace('_', '-')}={value}" for key, value in settings.items() if key not in ("url", "command")
+        ]
+        target = [settings["url"]] if "url" in settings else ["--", *settings["command"]]
+        command = [sys.executable, "-m", "bridge", "serve", "--port=0", f"--store={self.store.url}", *flags, *target]
+        environment = os.environ | {"MCP_BRIDGE_SECRET": SECRET}
+        process = await stack.enter_async_context(running(*command, stderr=PIPE, env=environment))
+        return self._added(URL(await address_of(process)).port, stack, process)
+
+    def _added(self, *about):
+        self.replicas.append(replica := Replica(self, *about))
+        return replica
+
+    async def client(self, kind=OLD, at=None, path="", handshake=True, **traits):
+        revision, _, transport = kind.partition("/")
+        target = URL(f"http://127.0.0.1{path}/{transport or 'mcp'}")
+        self._clients.append(client := Roaming(self, at, revision, transport or "http", target, **traits))
+        return await client.connect(handshake)
+
+    async def close(self):
+        for client in self._clients:
+            await client.close()
+        for replica in list(self.replicas):
+            await replica.stop()

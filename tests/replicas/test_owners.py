@@ -1,0 +1,188 @@
+"""Replicas that are killed, stopped and replaced."""
+
+import asyncio
+import contextlib
+import itertools
+
+import aiohttp
+import pytest
+
+from tests.kit.words import NEW, NS, OLD, R1, form, soon, text
+from tests.replicas.fleet import until
+
+EVERYTHING = {"tools": {"listChanged": True}, "resources": {"subscribe": True}, "logging": {}}
+
+
+def agrees(server):
+    server.on |= dict.fromkeys(("logging/setLevel", "resources/subscribe"), lambda request: request.answer())
+
+
+async def test_a_killed_owner_fails_its_calls_once_and_its_sessions_go_on(fleet):
+    server = await fleet.serves(OLD, EVERYTHING)
+    agrees(server)
+    owner, other = await fleet.launch(), await fleet.add()
+    old = await fleet.client(OLD, at=owner, name="editor", token="t")
+    new = await fleet.client(NEW, at=owner, token="t")
+    await old.calls("logging/setLevel", level="warning")
+    await old.calls("resources/subscribe", uri="file:///a")
+    await new.calls("server/discover")
+    old.at = new.at = other
+    calls = []
+    for client, streams in itertools.product((old, new), (True, False)):
+        calls.append(await client.sends("tools/call", name="pay", _meta={"progressToken": len(calls)}))
+        run = await server.gets("tools/call")
+        if streams:
+            run.progress(1)
+            await client.gets("notifications/progress")
+
+    await owner.kill()
+    for call in calls:
+        assert "The outcome is unknown" in (await call.error())["message"]
+    server.echoes()
+    await old.listens()
+    again = server.sessions[2]
+    assert again.hello == server.sessions[0].hello
+    for method, params in (("logging/setLevel", {"level": "warning"}), ("resources/subscribe", {"uri": "file:///a"})):
+        await server.gets(method, **params)
+        assert (await server.gets(method, **params)).session is again
+    await old.gets("notifications/resources/updated", uri="file:///a")
+    for client in (old, new):
+        await client.calls("tools/call", name="echo")
+        assert not client.got(None)
+    assert [call.params["name"] for call in server.got("tools/call")] == ["pay"] * 4 + ["echo"] * 2
+
+
+async def test_what_only_a_killed_owner_had_ends_with_a_clear_error(fleet):
+    server = await fleet.serves(OLD)
+    owner, other = await fleet.launch(), await fleet.add()
+    old, new = await fleet.client(OLD, at=owner), await fleet.client(NEW, at=owner)
+    oldest = await fleet.client(f"{R1}/sse", at=owner)
+    streamed = await old.sends("tools/call", name="streamed", _meta={"progressToken": 1})
+    (await server.gets("tools/call")).progress(1)
+    await old.gets("notifications/progress")
+    parked = await new.sends("tools/call", name="parked")
+    (await server.gets("tools/call")).ask("elicitation/create", **form("Sure?")).cancel()
+    await parked.result()
+
+    await owner.kill()
+    old.at = new.at = oldest.at = other
+    await old.listens(after=streamed.last_event_id, outgoing=streamed)
+    assert "The outcome is unknown" in (await streamed.error())["message"]
+    assert "replica that held this call" in (await (await parked.retry()).error())["message"]
+    assert await oldest.is_unknown()
+    assert len(server.got("tools/call")) == 2
+
+
+@pytest.mark.parametrize("kind", [NEW, f"{OLD}/stdio"])
+async def test_a_rolling_restart_loses_no_session(fleet, kind):
+    server = await fleet.spread(kind, EVERYTHING)
+    agrees(server)
+    server.echoes()
+    client = await fleet.client(OLD, name="editor", token="t")
+    await client.calls("logging/setLevel", level="error")
+    for replica in list(fleet.replicas):
+        await replica.stop()
+        await fleet.add()
+        await asyncio.gather(*(client.calls("tools/call", name="echo") for _ in range(4)))
+    last = server.got("tools/call")[-1]
+    if kind == NEW:
+        assert (last.meta[NS + "clientInfo"]["name"], last.meta[NS + "logLevel"]) == ("editor", "error")
+    else:
+        assert server.got("logging/setLevel")[-1].session is last.session
+        assert sum(not session.ended.is_set() for session in server.sessions) == 1
+    assert await fleet.replicas[0].calls_by_client() == {"editor": 14}
+
+
+async def test_a_session_outlives_all_replicas(fleet):
+    await fleet.serves(OLD)
+    first = await fleet.add()
+    client = await fleet.client(OLD)
+    await first.stop()
+    await fleet.add()
+    assert await client.calls("ping") == {}
+
+
+async def test_an_owner_that_shuts_down_finishes_its_calls_and_leaves_new_ones_to_the_next(fleet):
+    server = await fleet.serves(OLD, drain_timeout=20)
+    owner, other = await fleet.add(), await fleet.add()
+    client = await fleet.client(OLD, at=owner)
+    client.at = other
+    running = await client.sends("tools/call", name="running")
+    run = await server.gets("tools/call")
+    stopping = asyncio.create_task(owner.stop())
+    await asyncio.sleep(0)
+    later = await client.sends("tools/call", name="later")
+    asked = run.ask("elicitation/create", **form("Sure?"))
+    await (await client.gets("elicitation/create")).answer(action="accept")
+    await asked
+    run.answer(content=[text("finished")])
+    assert await running.result() == {"content": [text("finished")]}
+    (second := await server.gets("tools/call", name="later")).answer(content=[])
+    assert await later.result() == {"content": []}
+    assert second.session is not run.session
+    await stopping
+
+
+async def test_a_replica_that_shuts_down_finishes_what_it_relays(fleet):
+    server = await fleet.serves(OLD, drain_timeout=20)
+    owner, other = await fleet.add(), await fleet.add()
+    client = await fleet.client(OLD, at=owner)
+    client.at = other
+    call = await client.sends("tools/call", name="slow", _meta={"progressToken": 1})
+    run = await server.gets("tools/call")
+    stopping = asyncio.create_task(other.stop())
+    run.progress(1)
+    await client.gets("notifications/progress")
+    run.answer(content=[])
+    assert await call.result() == {"content": []}
+    await stopping
+
+
+async def test_a_modern_call_is_cancelled_when_the_replica_that_relays_it_is_killed(fleet):
+    server = await fleet.serves(OLD)
+    owner, other = await fleet.add(), await fleet.launch()
+    client = await fleet.client(NEW, at=owner)
+    await client.calls("server/discover")
+    client.at = other
+    call = await client.sends("tools/call", name="slow")
+    run = await server.gets("tools/call")
+    await other.kill()
+    await run.cancelled()
+    with contextlib.suppress(aiohttp.ClientError):
+        await call.post
+
+
+async def test_delete_ends_the_record_also_after_its_owner_has_gone(fleet, store):
+    await fleet.spread(OLD)
+    client = await fleet.client(OLD, at=fleet.replicas[0])
+    assert len(await store.keys("session")) == 1
+    await client.at.stop()
+    client.at = None
+    assert await client.leaves() == 200
+    assert await store.keys("session") == []
+    assert await client.is_unknown()
+
+
+@pytest.mark.parametrize("owner_goes", [False, True])
+async def test_expiry_ends_the_record(fleet, store, owner_goes):
+    await fleet.spread(OLD, idle_timeout=0.3)
+    client = await fleet.client(OLD, handshake=False)
+    await (await client.initializes()).result()
+    if owner_goes:
+        await fleet.replicas[0].stop()
+
+    async def is_gone():
+        return not await store.keys("session")
+
+    await until(is_gone)
+    assert await client.is_unknown()
+
+
+async def test_an_owner_that_was_replaced_while_cut_off_lets_go(fleet, store):
+    server = await fleet.spread(OLD)
+    await fleet.client(OLD)
+    [key] = await store.keys("session")
+    await store.run("HSET", key, "owner", "a-successor")
+    await store.run("CLIENT", "KILL", "TYPE", "pubsub")
+    await soon(server.sessions[0].ended.wait())
+    assert await store.run("HGET", key, "owner") == b"a-successor"
