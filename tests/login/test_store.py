@@ -1,0 +1,62 @@
+"""The stored login, as the first version of its format has it."""
+
+import json
+import time
+
+import pytest
+
+from bridge.auth.login.places import login_file
+from bridge.auth.login.records import Record
+from bridge.config import ServerSettings
+
+
+def store(server, content):
+    (path := login_file(ServerSettings(**server.target))).parent.mkdir(parents=True)
+    path.write_text(content)
+    return path
+
+
+def first_version(issuer):
+    return {
+        "version": 1,
+        "terms": {
+            "issuer": issuer.url,
+            "token_endpoint": f"{issuer.url}/token",
+            "resource": None,
+            "scopes": ["read"],
+            "client": {"id": "old", "auth_method": "client_secret_post", "secret": "secret-0", "dynamic": True},
+        },
+        "tokens": {"access": "secret-1", "refresh": "secret-2", "issued_at": 0, "expires_at": time.time() - 1},
+    }
+
+
+async def test_the_first_version_is_read_and_renewed(protected, issuer, stage):
+    issuer.clients["old"], issuer.refresh["secret-2"] = {"secret": "secret-0"}, {}
+    store(server := await protected(), json.dumps(first_version(issuer)))
+    await stage.client()
+    assert server.guard.refused == []
+
+
+async def test_a_record_shows_nothing_of_itself(issuer):
+    record = Record.model_validate(first_version(issuer))
+    assert "secret" not in f"{record} {record!r} {record.tokens!r}"
+
+
+@pytest.mark.parametrize("content", ["", "[]", '{"version": 1, "tokens": 3}'])
+async def test_a_damaged_file_is_replaced_by_a_new_login(protected, greets, person, content):
+    store(await protected(), content)
+    hello = await greets()
+    await person.follows()
+    await hello.result()
+
+
+async def test_a_later_version_is_left_alone(protected, greets):
+    path = store(await protected(), '{"version": 2}')
+    assert "Upgrade" in (await (await greets()).error())["message"]
+    assert path.read_text() == '{"version": 2}'
+
+
+async def test_a_folder_that_cannot_be_made_is_named(protected, greets, state):
+    state.write_text("a file")
+    await protected()
+    assert "XDG_STATE_HOME" in (await (await greets()).error())["message"]
