@@ -15,7 +15,6 @@ from bridge.protocol.interfaces import Audience, Call, Caller, Request, Session,
 from bridge.protocol.modern import SUPPORTED, dress, mismatch, result_type
 from bridge.protocol.raw import Fields, raw
 from bridge.protocol.revisions import MODERN
-from bridge.report.ledger import Ledger
 from bridge.route.legacy import Client, LegacyView, WrappedView
 from bridge.state.catalog import PLAIN, Catalog, ToolFacts
 from bridge.state.sealing import Seal
@@ -35,8 +34,8 @@ if TYPE_CHECKING:
 class Route:
     def __init__(self, settings: ServerSettings, processes: Processes, seal: Seal | None = None) -> None:
         self.settings, self._catalog = settings, Catalog()
-        self.ledger = Ledger(settings.name)
         self._server = Server(settings, self._catalog, processes)
+        self.ledger = self._server.ledger
         self._context = Context(settings, self._server, self._catalog, self.ledger, self._open_legacy)
         self._reverse = Reverse(self._context, seal or Seal())
         self._passed: Call = self._pass

@@ -12,6 +12,7 @@ from bridge.protocol.interfaces import Audience, Caller, Pairs
 from bridge.protocol.message import Message, from_server
 from bridge.protocol.raw import Fields
 from bridge.protocol.revisions import MODERN
+from bridge.report.snapshot import Transport
 from bridge.report.trace import tracer
 from bridge.state.quota import Quota
 from bridge.system.process import Process, Processes
@@ -24,6 +25,8 @@ _ECHO_SECONDS = 5
 
 
 class ChildLink(Link):
+    transport = Transport.STDIO
+
     def __init__(self, links: Links, audience: Audience, children: Quota, holder: str) -> None:
         children.take(holder)
         super().__init__(links, audience)

@@ -15,6 +15,7 @@ from bridge.protocol.errors import MODERN_CODES, Interrupted, PeerError, Rejecte
 from bridge.protocol.handshake import Hello
 from bridge.protocol.interfaces import DEAF, Audience, Caller, Request
 from bridge.protocol.raw import Fields
+from bridge.protocol.revisions import MODERN
 from bridge.state.catalog import Catalog
 from bridge.state.quota import Quota
 from bridge.system.process import Processes
@@ -61,6 +62,12 @@ class Connector(ABC):
     @abstractmethod
     def accepted(self, caller: Caller) -> bool:
         """Whether the server took this credential in the last minute."""
+
+    def count_sessions(self) -> int:
+        return sum(link.revision is not MODERN for link in self._links.open)
+
+    def count_children(self) -> int:
+        return 0
 
     async def close(self) -> None:
         await self._links.close()
@@ -142,6 +149,9 @@ class ChildConnector(Connector):
 
     def accepted(self, caller: Caller) -> bool:
         return True
+
+    def count_children(self) -> int:
+        return self._children.used
 
 
 async def _nudge(link: Link, caller: Caller) -> None:

@@ -10,6 +10,8 @@ from bridge.protocol.headers import EVENT_STREAM, JSON
 from bridge.protocol.interfaces import DEAF, Audience, Caller
 from bridge.protocol.message import Message, from_server, own_id
 from bridge.protocol.raw import fields
+from bridge.report.snapshot import Transport
+from bridge.report.trace import tracer
 from bridge.system.network import TRANSPORT_ERRORS
 from bridge.upstream.endpoint import Endpoint, excerpt, relayed_headers, status_of
 from bridge.upstream.link import Link, Links
@@ -21,6 +23,8 @@ _LINGER_SECONDS = 1
 
 
 class HttpLink(Link):
+    transport = Transport.HTTP
+
     def __init__(self, links: Links, endpoint: Endpoint, audience: Audience = DEAF) -> None:
         super().__init__(links, audience)
         self._endpoint = endpoint
@@ -43,6 +47,8 @@ class HttpLink(Link):
     async def _failure(self, response: ClientResponse, caller: Caller, pending: Pending | None = None) -> RpcError:
         """What an error status stands for. It is a `PeerError` if it comes from the server's MCP layer."""
         body, status = await excerpt(response), response.status
+        if tracer.on and body:
+            tracer.show("bridge < server", body)
         words = body.decode(errors="replace")
         if isinstance(message := from_server(body), Message) and message.error is not None:
             error = PeerError.read(message.error, status)

@@ -39,6 +39,7 @@ from bridge.protocol.message import (
 from bridge.protocol.modern import without_meta_key
 from bridge.protocol.raw import Fields, as_object, fields, load, raw
 from bridge.protocol.revisions import MODERN
+from bridge.report.snapshot import Transport
 from bridge.report.trace import tracer
 from bridge.upstream.pending import Pending, outcome_of
 
@@ -63,6 +64,8 @@ class Links:
 
 
 class Link(ABC):
+    transport: Transport
+
     def __init__(self, links: Links, audience: Audience = DEAF) -> None:
         self._links, self._settings = links, links.settings
         self.audience = audience

@@ -31,6 +31,8 @@ from bridge.protocol.handshake import Hello, implementation, self_description
 from bridge.protocol.interfaces import DEAF, Audience, Caller, Request, Session, Sink
 from bridge.protocol.raw import Fields
 from bridge.protocol.revisions import MODERN, NEWEST_LEGACY
+from bridge.report.ledger import Ledger
+from bridge.report.snapshot import Transport
 from bridge.state.catalog import Catalog
 from bridge.system.process import Processes
 from bridge.upstream.connectors import ChildConnector, Connector, HttpConnector, Modern
@@ -50,6 +52,9 @@ class Server:
         self._connector: Connector = (
             HttpConnector(settings, catalog) if self.is_http else ChildConnector(settings, processes)
         )
+        self.ledger = Ledger(settings.name)
+        self.ledger.meters["server_sessions"] = self._connector.count_sessions
+        self.ledger.meters["children"] = self._connector.count_children
         self._pinned = settings.upstream_era != "auto"
         self._may_roll_back = self.is_http and not self._pinned
         """A child keeps its era for as long as it lives."""
@@ -131,6 +136,7 @@ class Server:
                 except BaseException:
                     session.close()
                     raise
+                self.ledger.server_is(session.greeting.revision.name, session.link.transport)
                 return session
         except TimeoutError:
             if not self._pinned:  # a child may have been silenced by the other era's first words
@@ -150,6 +156,7 @@ class Server:
             log.info("found the server", revision=MODERN.name)
             self._link, self._legacy = found, False
             self.found += 1
+            self.ledger.server_is(MODERN.name, Transport.HTTP if self.is_http else Transport.STDIO)
         raise WrongEra
 
     def _found_legacy(self, session: LegacySession) -> None:

@@ -9,6 +9,9 @@ from yarl import URL
 from bridge.protocol.errors import Interrupted, Rejected
 from bridge.protocol.headers import EVENT_STREAM
 from bridge.protocol.interfaces import Audience, Caller
+from bridge.protocol.raw import Fields
+from bridge.protocol.trace_context import with_context
+from bridge.report.snapshot import Transport
 from bridge.upstream.endpoint import Endpoint
 from bridge.upstream.http import POST_HEADERS, is_event_stream, let_go
 from bridge.upstream.link import Links
@@ -20,6 +23,8 @@ _VERDICT_SECONDS = 0.5
 
 
 class SseLink(StatefulLink):
+    transport = Transport.SSE
+
     def __init__(self, links: Links, endpoint: Endpoint, audience: Audience, caller: Caller) -> None:
         super().__init__(links, endpoint, audience, caller)
         self._base = endpoint.url
@@ -69,7 +74,7 @@ class SseLink(StatefulLink):
         try:
             async with asyncio.timeout(None) as posting:
                 pending.interrupt = lambda: posting.reschedule(now() + _VERDICT_SECONDS)
-                response = await self._post(data, pending.caller)
+                response = await self._post(data, pending.caller, pending.request.meta)
         except TimeoutError:
             return
         except Interrupted:
@@ -83,11 +88,12 @@ class SseLink(StatefulLink):
 
     async def _send(self, data: bytes, caller: Caller | None = None) -> None:
         caller = caller or self._caller
-        if (response := await self._post(data, caller)).status >= 400:
+        if (response := await self._post(data, caller, {})).status >= 400:
             raise await self._turned_away(response, caller, None)
 
-    async def _post(self, data: bytes, caller: Caller) -> ClientResponse:
-        response = await self._endpoint.request("POST", dict(POST_HEADERS), data, caller, self._cookies, self._address)
+    async def _post(self, data: bytes, caller: Caller, meta: Fields) -> ClientResponse:
+        sent = with_context(POST_HEADERS, meta)
+        response = await self._endpoint.request("POST", sent, data, caller, self._cookies, self._address)
         if response.status < 400:
             self._caller = caller
             let_go(response)
