@@ -100,10 +100,10 @@ async def test_ssl_cert_file_holds_for_the_login_too(secure, stage, authority, m
 
 async def test_the_systems_store_is_used_where_openssl_has_none(secure, stage, authority, monkeypatch):
     server, _, machine = secure
-    nothing = ssl.get_default_verify_paths()._replace(cafile=None, capath=None)
-    monkeypatch.setattr(ssl, "get_default_verify_paths", lambda: nothing)
+    for name in ("SSL_CERT_FILE", "SSL_CERT_DIR"):
+        monkeypatch.setenv(name, f"{authority.file}.missing")
     stage.bridge(server, ca_file=authority.file, **machine)
-    await stage.client()
+    await stage.client(f"{OLD}/stdio")
 
 
 async def test_remote_and_login_traffic_go_through_the_proxy(secure, stage, authority, monkeypatch):
