@@ -41,11 +41,11 @@ def _run(arguments: argparse.Namespace) -> int:
     settings = sources.settings(*sources.names)
     if arguments.mode == "serve" or settings.servers[0].url:
         runtime.load_aiohttp()
-    logs.configure(settings.log.log_level)
+    logs.configure(settings.log.log_level, settings.servers)
     if settings.log.trace:
         from bridge.report.trace import tracer
 
-        tracer.start(settings.servers)
+        tracer.start(logs.mask())
     for doubt in sources.doubts:
         log.warning("a setting was passed over", why=doubt)
     if arguments.mode == "serve":

@@ -48,7 +48,19 @@ class Mask:
     def learn(self, headers: Iterable[tuple[str, str]]) -> None:
         for name, value in headers:
             if _SECRET_NAME.search(name):
-                self._met.update(dict.fromkeys(_parts(value)))
+                self.add(value)
+
+    def add(self, secret: str) -> None:
+        self._met.update(dict.fromkeys(_parts(secret)))
+
+    def known(self, text: str) -> str:
+        """Without the secrets that the bridge knows, be the last one cut short."""
+        found = (part for part in (*self._configured, *self._met) if part[:_SHORTEST_PART] in text)
+        for secret in sorted(found, key=len, reverse=True):
+            text = text.replace(secret, HIDDEN)
+            if (start := text.rfind(secret[:_SHORTEST_PART])) >= 0 and secret.startswith(text[start:]):
+                text = text[:start] + HIDDEN
+        return text
 
     def apply(self, message: bytes) -> str:
         try:
@@ -73,10 +85,7 @@ class Mask:
         shown = text[:_LONGEST_TEXT]
         if len(text) > _LONGEST_TEXT:  # the cut may have left half a secret, which nothing would match
             shown = re.sub(r"\S+\Z", "", shown) + f"... ({len(text)} characters)"
-        shown = _SHAPES.sub(lambda found: found[found.lastindex or 0] + HIDDEN, shown)
-        for secret in sorted((part for part in (*self._configured, *self._met) if part in shown), key=len)[::-1]:
-            shown = shown.replace(secret, HIDDEN)
-        return shown
+        return self.known(_SHAPES.sub(lambda found: found[found.lastindex or 0] + HIDDEN, shown))
 
 
 def _is_schema(value: object) -> bool:
@@ -90,7 +99,7 @@ def _parts(secret: str) -> set[str]:
 
 
 def _secrets_of(server: ServerSettings) -> list[str]:
-    found = [secret.get_secret_value() for _, secret in (*server.header, *server.env)]
+    found = [secret.get_secret_value() for name, secret in (*server.header, *server.env) if name.upper() != "PATH"]
     if server.client_secret:
         found.append(server.client_secret.get_secret_value())
     url = URL(server.url or "")

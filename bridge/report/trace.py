@@ -3,7 +3,6 @@
 from collections.abc import Iterable
 from typing import TYPE_CHECKING, Literal
 
-from bridge.config import ServerSettings
 from bridge.log import log
 
 if TYPE_CHECKING:
@@ -18,10 +17,8 @@ class Tracer:
     on = False
     _mask: "Mask"
 
-    def start(self, servers: Iterable[ServerSettings]) -> None:
-        from bridge.report.masking import Mask
-
-        self.on, self._mask = True, Mask(servers)
+    def start(self, mask: "Mask") -> None:
+        self.on, self._mask = True, mask
 
     def learn(self, headers: Iterable[tuple[str, str]]) -> None:
         """A message may quote the credentials that came or went with it."""

@@ -6,24 +6,34 @@ import os
 import re
 import sys
 import threading
+from collections.abc import Sequence
 from datetime import UTC, datetime
+from functools import cache
 from itertools import islice
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import structlog
 from structlog.typing import EventDict
 
+from bridge.config import ServerSettings
 from bridge.log import log
 from bridge.system.outlet import Outlet
 from bridge.system.redaction import library_message, summary, trace
 
+if TYPE_CHECKING:
+    from bridge.report.masking import Mask
+
 LONGEST_VALUE = 4096  # characters
+_QUOTING = ("line", "reason", "error", "tool")
+"""The fields that can hold another program's words. The rest are the bridge's own, such as links that must work."""
 
 _outlet: Outlet | None = None
+_servers: list[ServerSettings] = []
 
 
-def configure(level: str) -> None:
+def configure(level: str, servers: Sequence[ServerSettings] = ()) -> None:
     global _outlet
+    _servers[:] = servers
     render = _readable if os.isatty(2) else _as_json
 
     def describe_loss(count: int) -> str:
@@ -42,6 +52,14 @@ def configure(level: str) -> None:
     # Python's own hooks would write straight to stderr, and quote whatever the exception does.
     sys.excepthook = _crashed
     sys.unraisablehook = threading.excepthook = _unhandled
+
+
+@cache
+def mask() -> "Mask":
+    """The secrets that stay out of the log. Gathered on first need, as many runs quote nobody."""
+    from bridge.report.masking import Mask
+
+    return Mask(_servers)
 
 
 def flush() -> None:
@@ -75,8 +93,11 @@ def _prepare(logger: object, method: str, entry: EventDict) -> EventDict:
     error = sys.exception() if error is True else error[1] if isinstance(error, tuple) else error
     head: dict[str, Any] = {"time": datetime.now(UTC).isoformat(timespec="milliseconds"), "level": method, "event": ""}
     prepared = head | {key: _plain(value) for key, value in entry.items()} | {"level": method}
+    for key in _QUOTING:
+        if isinstance(words := prepared.get(key), str):
+            prepared[key] = mask().known(words)
     if isinstance(error, BaseException):
-        prepared["traceback"] = [line[:LONGEST_VALUE] for line in trace(error)]
+        prepared["traceback"] = [mask().known(line[:LONGEST_VALUE]) for line in trace(error)]
     return prepared
 
 
