@@ -312,3 +312,39 @@ async def test_a_server_that_polls_is_followed_for_as_long_as_it_takes(connect):
     run.send(b"id: e1\nretry: 1\ndata:\n\n")
     run.send(None)
     assert (await call.result())["content"] == []
+
+
+async def test_a_silent_stream_is_resumed_as_often_as_it_is_cut_for_being_idle(connect, monkeypatch):
+    monkeypatch.setattr("bridge.upstream.streamable._STEADY_SECONDS", 0.01)
+    client, server = await connect(OLD, OLD)
+    call, run = await started(client, server)
+    cuts = []
+
+    async def impatient_gateway(request, body):
+        if request.headers.get("Last-Event-ID") != "e1":
+            return None
+        stream = await event_stream(request)
+        if len(cuts) < 5:
+            cuts.append(await asyncio.sleep(0.1))
+        else:
+            await stream.write(event({"jsonrpc": "2.0", "id": run.id, "result": {"content": [text("late")]}}, "e2"))
+        return stream
+
+    server.intercept = impatient_gateway
+    run.send(b"id: e1\ndata:\n\n")
+    run.send(None)
+    assert (await call.result())["content"] == [text("late")]
+    assert len(server.got("tools/call")) == 1
+
+
+@pytest.mark.parametrize("client", [f"{OLD}/stdio", f"{NEW}/stdio"])
+@servers(OLD, OLD_CHILD)
+async def test_a_stdio_client_stays_through_a_migration_and_its_rollback(connect, client, server):
+    client, server = await connect(client, server, WATCHABLE)
+    takes_subscriptions(server)
+    await client.watches("file:///a")
+    for revision in (NEW, OLD):
+        await server.restart(revision)
+        await client.gets("notifications/resources/updated", uri="file:///a")
+        assert (NS + "protocolVersion" in (await works(client, server)).meta) == (revision == NEW)
+    assert len(server.got("tools/call")) == 2
