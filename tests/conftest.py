@@ -11,6 +11,12 @@ from tests.kit.words import NEW, OLD
 _TRAITS = set(inspect.signature(Client).parameters) | {"handshake"}
 
 
+@pytest.fixture(autouse=True)
+def state_folder(tmp_path_factory, monkeypatch):
+    """No test reads or leaves a login in the user's own folder."""
+    monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path_factory.getbasetemp() / "state"))
+
+
 @pytest.fixture
 def logged():
     with structlog.testing.capture_logs() as entries:
