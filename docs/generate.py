@@ -2,10 +2,12 @@
 
 import re
 from collections.abc import Callable, Iterable
+from functools import partial
 from pathlib import Path
 
 from bridge import config
-from bridge.cli.options import flag
+from bridge.cli.options import FIELDS, GROUPS, choices_of, flag
+from bridge.cli.settings.layers import LISTS
 from bridge.protocol.revisions import REVISIONS, Feature
 
 DOCS = Path(__file__).parent
@@ -26,13 +28,16 @@ def _shown(name: str, default: object) -> str:
     return f"`{default}`" if isinstance(default, str) else str(default)
 
 
-def _settings(model: type, wanted: Callable[[str], bool] = lambda name: True) -> str:
-    rows = [
-        (f"`{flag(name)}`", _shown(name, field.get_default(call_default_factory=True)), field.description or "")
-        for name, field in model.model_fields.items()
-        if wanted(name)
-    ]
-    return _table(("Flag", "Default", "Meaning"), rows)
+def _row(name: str) -> tuple[str, ...]:
+    field = FIELDS[name]
+    choices = ", ".join(f"`{choice}`" for choice in choices_of(field.annotation))
+    note = f". One of {choices}" if choices else ". May be repeated" if name in LISTS else ""
+    meaning = re.sub(r"\$\{\w+\}", r"`\g<0>`", field.description or "")
+    return f"`{flag(name)}`", _shown(name, field.get_default(call_default_factory=True)), meaning + note
+
+
+def _settings(group: str, wanted: Callable[[str], bool] = lambda name: True) -> str:
+    return _table(("Flag", "Default", "Meaning"), map(_row, filter(wanted, GROUPS[group])))
 
 
 def _features() -> str:
@@ -44,13 +49,9 @@ def _features() -> str:
 
 TABLES: dict[str, Callable[[], str]] = {
     "features": _features,
-    "limits": lambda: _settings(config.Limits, lambda name: name.startswith("max_")),
-    "timeouts": lambda: _settings(config.Limits, lambda name: not name.startswith("max_")),
-    "listener": lambda: _settings(config.ListenerSettings),
-    "log": lambda: _settings(config.LogSettings),
-    "server": lambda: _settings(
-        config.ServerSettings, lambda name: name not in {"name", "url", "command", *config.Limits.model_fields}
-    ),
+    **{group: partial(_settings, group) for group in GROUPS if group != "limits"},
+    "limits": lambda: _settings("limits", lambda name: name.startswith("max_")),
+    "timeouts": lambda: _settings("limits", lambda name: not name.startswith("max_")),
 }
 
 

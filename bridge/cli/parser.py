@@ -4,12 +4,10 @@ import argparse
 from collections.abc import Iterable, Sequence
 from typing import NoReturn
 
-from pydantic import BaseModel
-
 from bridge import NAME, __version__
-from bridge.cli.options import UsageError, add_flags, flag
+from bridge.cli.options import GROUPS, UsageError, add_flags, flag
 from bridge.cli.settings.layers import advice
-from bridge.config import ENV_PREFIX, FileSettings, Limits, ListenerSettings, LoginSettings, LogSettings, ServerSettings
+from bridge.config import ENV_PREFIX
 
 _ABOUT = "Lets an MCP client of any revision reach an MCP server of any revision. It finds both by itself."
 _EXAMPLES = f"""\
@@ -39,19 +37,12 @@ class _Parser(argparse.ArgumentParser):
         raise UsageError(f"{message}. See `{self.prog} --help`")
 
 
-def _groups(mode: str) -> Iterable[tuple[str, type[BaseModel], Iterable[str]]]:
-    yield "file", FileSettings, FileSettings.model_fields
+def _groups(mode: str) -> Iterable[tuple[str, Iterable[str]]]:
     if mode in _LOGINS:
-        yield "server", ServerSettings, ("header", "ca_file", "connect_timeout")
+        yield from ((title, GROUPS[title]) for title in ("file", "login", "log"))
+        yield "server", ("header", "ca_file", "connect_timeout")
     else:
-        if mode != "stdio":
-            yield "listener", ListenerSettings, ListenerSettings.model_fields
-        elsewhere = {"name", "url", "command", *Limits.model_fields, *LoginSettings.model_fields}
-        yield "server", ServerSettings, [name for name in ServerSettings.model_fields if name not in elsewhere]
-    yield "login", LoginSettings, LoginSettings.model_fields
-    yield "log", LogSettings, LogSettings.model_fields
-    if mode not in _LOGINS:
-        yield "limits", Limits, Limits.model_fields
+        yield from (group for group in GROUPS.items() if mode != "stdio" or group[0] not in ("listener", "access"))
 
 
 def _parser(mode: str) -> argparse.ArgumentParser:
@@ -100,7 +91,7 @@ def parse(words: Sequence[str]) -> argparse.Namespace:
 
 
 def _unknown(wrong: str, mode: str) -> str:
-    flags = {name: [flag(field) for *_, fields in _groups(name) for field in fields] for name in _COMMANDS}
+    flags = {name: [flag(field) for _, fields in _groups(name) for field in fields] for name in _COMMANDS}
     flags["check"].append("--json")
     if other := next((name for name in flags if wrong in flags[name]), None):
         return f"{wrong} is an option of {other}, not of {mode}"

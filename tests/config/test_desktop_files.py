@@ -45,7 +45,7 @@ def test_comments_commas_accents_and_other_apps_keys(saved, encoding, ends):
         {"mcp": {"servers": {"a": {"type": "sse", "url": URL}}}, "editor.fontSize": 14},
         {"mcpServers": {"a": {"type": "streamable-http", "url": URL}}},
         {"mcpServers": {"a": {"transport": "streamableHttp", "url": URL, "command": "", "args": [], "env": {}}}},
-        {"mcpServers": {"a": {"serverUrl": URL}}},
+        {"mcpServers": {"a": {"serverUrl": f" {URL} "}}},
         {"mcpServers": {"a": {"httpUrl": URL}}},
     ],
 )

@@ -78,6 +78,7 @@ def test_a_misspelt_variable_is_pointed_out(monkeypatch):
         (TWO + "ttl_ms = 1\nttl-ms = 2", [], "ttl_ms is given twice"),
         (TWO.replace("9000", "'many'"), [], "bridge.toml: port: Input should be a valid integer"),
         ("a = 1\nb = s3cret", [], "line 2, column 5"),
+        ("[servers.grüße]", [], "line 1, column 12). A name with spaces or accents needs quotes"),
         ('cwd = "C:\\Users"', [], "Write each backslash"),
         (TWO, ["--server", "naer"], "has no server 'naer'. Did you mean near?"),
         (TWO, ["--header", "X-Key: s3cret"], "--header is for one server"),

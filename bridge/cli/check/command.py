@@ -3,8 +3,10 @@
 import argparse
 import asyncio
 import json
+import os
 import sys
 from collections import deque
+from collections.abc import Iterable
 from fnmatch import fnmatchcase
 
 from bridge import NAME
@@ -61,7 +63,7 @@ class _Check:
         ok = not any(finding.error for finding in findings)
         if self._arguments.json:
             servers = [finding.model_dump() for finding in findings]
-            print(json.dumps({"ok": ok, "warnings": self._sources.doubts, "servers": servers}, indent=2))
+            _write([json.dumps({"ok": ok, "warnings": self._sources.doubts, "servers": servers}, indent=2)])
         else:
             _show([*findings, Finding(warnings=self._sources.doubts)])
         return 0 if ok else 1
@@ -105,7 +107,7 @@ class _Check:
             name=info["name"],
             version=info["version"],
             revision=found.greeting.revision.name,
-            transport=found.transport,
+            transport=found.transport.value,
             capabilities=described(found.greeting.capabilities),
             tools=[name for name in tools if offers(name)],
             hidden_tools=[name for name in tools if not offers(name)],
@@ -132,12 +134,17 @@ def _idle_patterns(server: ServerSettings, found: Found) -> list[str]:
 
 
 def _show(findings: list[Finding]) -> None:
-    for finding in findings:
-        for line in lines(finding):
-            print(_printable(line), flush=True)
+    _write(_printable(line) for finding in findings for line in lines(finding))
     for finding in findings:
         if finding.error:
             print(_printable(f"{NAME}: {finding.error}"), file=sys.stderr)
+
+
+def _write(text: Iterable[str]) -> None:
+    try:
+        print(end="".join(f"{line}\n" for line in text), flush=True)
+    except BrokenPipeError:  # as under `head`. Python would try again as it exits
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
 
 
 def _printable(line: str) -> str:

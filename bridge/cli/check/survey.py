@@ -10,11 +10,11 @@ from bridge.protocol.handshake import Greeting, Hello, implementation, self_desc
 from bridge.protocol.interfaces import DEAF, LOCAL_USER, Request
 from bridge.protocol.raw import Fields, Json, as_array, as_string, fields, raw
 from bridge.protocol.revisions import NEWEST_LEGACY
+from bridge.report.snapshot import Transport
 from bridge.state.catalog import Catalog
 from bridge.system.process import Processes
 from bridge.upstream.server import Server
 from bridge.upstream.session import LegacySession
-from bridge.upstream.sse import SseLink
 
 _ABLE: Json = {"elicitation": {"form": {}, "url": {}}, "sampling": {}}
 """Some servers list a tool only for a client that can answer its questions."""
@@ -23,14 +23,17 @@ _MOST_PAGES = 100
 
 class Survey(NamedTuple):
     greeting: Greeting
-    transport: str
+    transport: Transport
     tools: Fields
     """As one `tools/list` result."""
 
 
 async def survey(settings: ServerSettings, processes: Processes) -> Survey:
     server = Server(settings, Catalog(), processes)
-    hello, transport = Hello(NEWEST_LEGACY, _ABLE, implementation(None)), "Streamable HTTP" if settings.url else "stdio"
+    hello, transport = (
+        Hello(NEWEST_LEGACY, _ABLE, implementation(None)),
+        Transport.HTTP if settings.url else Transport.STDIO,
+    )
     try:
         try:
             session = await server.open(hello, LOCAL_USER, DEAF)
@@ -39,8 +42,8 @@ async def survey(settings: ServerSettings, processes: Processes) -> Survey:
             greeting = Greeting.from_discover(await call(Request(names.DISCOVER, {}, meta), LOCAL_USER, DEAF))
         else:
             call, meta, greeting = session.call, {}, session.greeting
-            if isinstance(session, LegacySession) and isinstance(session.link, SseLink):
-                transport = "HTTP+SSE"
+            if isinstance(session, LegacySession):
+                transport = session.link.transport
         if not greeting.offers("tools"):
             return Survey(greeting, transport, {})
         tools = await _tools(lambda params: call(Request(names.LIST_TOOLS, params, meta), LOCAL_USER, DEAF))

@@ -7,10 +7,10 @@ from pathlib import Path
 
 from pydantic.alias_generators import to_snake
 
-from bridge.cli.options import UsageError
+from bridge.cli.options import FIELDS, UsageError
 from bridge.cli.settings import desktop, syntax
 from bridge.cli.settings.desktop import Table
-from bridge.cli.settings.layers import FIELDS, LISTS, Given, Layer, advice, listed, nearest
+from bridge.cli.settings.layers import LISTS, Given, Layer, advice, listed, nearest
 from bridge.config import FileSettings, ServerSettings, expand
 
 _TOP = {*FIELDS, "args", "servers"} - set(FileSettings.model_fields)
@@ -88,6 +88,7 @@ class ConfigFile:
         return layer
 
     def _value(self, name: str, value: object, table: Table) -> object:
+        value = value.strip() if isinstance(value, str) else value
         if name in ("command", "args"):
             # Wrappers fill in what their own `env` sets, which keeps a secret off the command line.
             own = table["env"] if isinstance(table.get("env"), dict) else ()

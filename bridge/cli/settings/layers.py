@@ -3,14 +3,8 @@
 from collections.abc import Iterable
 from typing import Any, NamedTuple, get_origin
 
-from bridge.config import FileSettings, ListenerSettings, LogSettings, ServerSettings
+from bridge.cli.options import FIELDS
 
-FIELDS = {
-    name: field
-    for model in (FileSettings, ListenerSettings, LogSettings, ServerSettings)
-    for name, field in model.model_fields.items()
-    if name != "name"
-}
 LISTS = {name for name, field in FIELDS.items() if get_origin(field.annotation) is tuple}
 
 

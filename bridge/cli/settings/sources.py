@@ -7,8 +7,8 @@ from typing import Any
 
 from pydantic import BaseModel, ValidationError
 
-from bridge.cli.options import ONE_TO_A_LINE, UsageError, flag
-from bridge.cli.settings.layers import FIELDS, LISTS, Given, Layer, advice, listed, nearest
+from bridge.cli.options import FIELDS, ONE_TO_A_LINE, UsageError, flag
+from bridge.cli.settings.layers import LISTS, Given, Layer, advice, listed, nearest
 from bridge.config import ENV_PREFIX, FileSettings, ListenerSettings, LogSettings, ServerSettings, Settings
 
 _VARIABLES = {ENV_PREFIX + name.upper(): name for name in FIELDS if name != "command"}

@@ -11,6 +11,11 @@ import pyjson5
 _LONE_BACKSLASH = re.compile(r'^[^/\n]*"[A-Za-z]:(\\)[^"\\/bfnrtu]', re.MULTILINE)
 """A Windows path as it is typed in a shell. JSON5 would drop the backslash in silence."""
 _BACKSLASH_ADVICE = "Write each backslash of a path twice, or use /"
+_TOML_ADVICE = {
+    "Unescaped|Invalid hex": _BACKSLASH_ADVICE,
+    "table declaration|key part": 'A name with spaces or accents needs quotes, as in [servers."my notes"]',
+    "Invalid value": "Text needs quotes",
+}
 
 
 def read_text(path: Path) -> str:
@@ -27,8 +32,8 @@ def parse_toml(text: str) -> dict[str, Any]:
     try:
         return tomllib.loads(text)
     except tomllib.TOMLDecodeError as error:
-        about_escapes = re.match("Unescaped|Invalid hex", str(error))
-        raise ValueError(f"{error}. {_BACKSLASH_ADVICE}" if about_escapes else str(error)) from None
+        advice = [words for sign, words in _TOML_ADVICE.items() if re.search(sign, str(error))]
+        raise ValueError(". ".join([str(error), *advice])) from None
 
 
 def parse_json(text: str) -> dict[str, Any]:
