@@ -3,7 +3,7 @@
 import asyncio
 import errno
 import os
-from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
+from collections.abc import AsyncIterator, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager
 
 from aiohttp import web
@@ -12,16 +12,13 @@ from yarl import URL
 from bridge.auth.served.errors import BadSetup
 from bridge.cli.options import UsageError
 from bridge.cli.wiring import open_desks, replica_for
-from bridge.config import MIB, ListenerSettings, ServerSettings
+from bridge.config import ListenerSettings, ServerSettings
+from bridge.front.connections import Connections
 from bridge.front.http import HttpFront, is_private
 from bridge.front.mount import path_of
 from bridge.log import log
 
-_HEADER_BYTES = 64 * 1024
-"""Tokens and mirrored arguments outgrow aiohttp's 8 KB."""
 _FLUSH_SECONDS = 0.5
-
-_Handler = Callable[[web.BaseRequest], Awaitable[web.StreamResponse]]
 
 
 async def serve(listener: ListenerSettings, servers: Sequence[ServerSettings], stop: asyncio.Event) -> int:
@@ -64,18 +61,16 @@ async def listening(listener: ListenerSettings, *servers: ServerSettings) -> Asy
             front.admin.provider = replica.reports.of_all
         try:
             if listener.admin_port is not None:
-                admin = await _bind(ports, front.admin.handle, listener.admin_host, listener.admin_port, "--admin-")
+                pages = Connections(front.admin.handle, listener)
+                admin = await _bind(ports, pages, listener.admin_host, listener.admin_port, "--admin-")
                 log.info("admin pages", status=admin / "status", metrics=admin / "metrics")
-            yield await _bind(ports, front.handle, listener.host, listener.port, "--")
+            yield await _bind(ports, Connections(front.handle, listener), listener.host, listener.port, "--")
         finally:
             # The ports stay open meanwhile, since a call in flight may need its client's answer.
             await (replica.leave(front.drain()) if replica else front.drain())
 
 
-async def _bind(ports: AsyncExitStack, handle: _Handler, named: str | None, wanted: int, flags: str) -> URL:
-    server = web.Server(
-        handle, handler_cancellation=True, access_log=None, max_field_size=_HEADER_BYTES, read_bufsize=MIB
-    )
+async def _bind(ports: AsyncExitStack, server: Connections, named: str | None, wanted: int, flags: str) -> URL:
     runner = web.ServerRunner(server, shutdown_timeout=_FLUSH_SECONDS)
     await runner.setup()
     ports.push_async_callback(runner.cleanup)

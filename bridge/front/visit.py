@@ -24,6 +24,7 @@ _STREAM_HEADERS = {
     hdrs.CACHE_CONTROL: "no-cache, no-transform",
     "X-Accel-Buffering": "no",
 }
+_SMALL_BYTES = 16 * 1024
 _NOT_AT_ALL = re.compile(r";\s*q=0(\.0*)?\s*(;|$)")
 
 
@@ -59,8 +60,17 @@ def refusal(
     return _json(message, status, [*headers, *error.headers])
 
 
+class _LargeResponse(web.Response):
+    """aiohttp holds a connection's last response until its next request, which may be an hour away."""
+
+    async def write_eof(self, data: bytes = b"") -> None:
+        await super().write_eof(data)
+        self.body = None
+
+
 def _json(body: bytes, status: int, headers: list[tuple[str, str]]) -> web.Response:
-    return web.Response(body=body, status=status, headers=CIMultiDict([(hdrs.CONTENT_TYPE, JSON), *headers]))
+    kind = _LargeResponse if len(body) > _SMALL_BYTES else web.Response
+    return kind(body=body, status=status, headers=CIMultiDict([(hdrs.CONTENT_TYPE, JSON), *headers]))
 
 
 class Visit:

@@ -100,6 +100,16 @@ def _allow_more_files() -> None:
                     return
 
 
+def most_files() -> int:
+    """How many files and sockets this process may have open."""
+    if sys.platform != "win32":
+        import resource
+
+        if (soft := resource.getrlimit(resource.RLIMIT_NOFILE)[0]) >= 0:
+            return soft
+    return sys.maxsize
+
+
 def _tune_memory() -> None:
     # What is imported stays, and nearly all else is freed by its reference count.
     gc.freeze()
