@@ -71,7 +71,8 @@ class Endpoint:
             # Open streams hold connections, so a pool limit would make calls wait for ever.
             connector=aiohttp.TCPConnector(limit=0, keepalive_timeout=_IDLE_SECONDS, socket_factory=_probing_socket),
             cookie_jar=aiohttp.DummyCookieJar(),
-            timeout=aiohttp.ClientTimeout(total=None, sock_connect=settings.connect_timeout),
+            # Unlike `sock_connect`, it also covers the look-up of the name and a proxy's answer.
+            timeout=aiohttp.ClientTimeout(total=None, connect=settings.connect_timeout),
             read_bufsize=MIB,
             max_field_size=_HEADER_BYTES,
         )
