@@ -15,6 +15,7 @@ from bridge.protocol.revisions import MODERN
 from bridge.report.snapshot import Transport
 from bridge.report.trace import tracer
 from bridge.state.quota import Quota
+from bridge.system import logs
 from bridge.system.process import Process, Processes
 from bridge.upstream.link import Link, Links
 from bridge.upstream.pending import Pending
@@ -39,6 +40,8 @@ class ChildLink(Link):
 
     async def start(self, processes: Processes, variables: Pairs) -> None:
         settings = self._settings
+        for _, value in variables:
+            logs.mask().add(value)
         self._process = await processes.start(
             settings.command,
             on_output=self._on_output,
