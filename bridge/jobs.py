@@ -2,12 +2,19 @@
 
 import asyncio
 import random
+import sys
 from collections.abc import Callable, Coroutine
 from typing import Any, Generic, TypeVar
 
 from bridge.log import log
 
 T = TypeVar("T")
+
+
+def cancel_reason() -> str | None:
+    """The message of the cancellation that is being handled, if it has one."""
+    error = sys.exception()
+    return error.args[0] if isinstance(error, asyncio.CancelledError) and error.args else None
 
 
 class Jobs:

@@ -12,7 +12,7 @@ from bridge.protocol.handshake import Hello
 from bridge.protocol.interfaces import Call, Caller, Request, Sink
 from bridge.protocol.message import Id, Malformed, Message, Parsed, with_meta, write_error, write_notification
 from bridge.protocol.modern import claims_modern, validate
-from bridge.protocol.raw import Fields, load
+from bridge.protocol.raw import Fields, as_string, load
 from bridge.protocol.revisions import Feature
 from bridge.report.deprecations import LOGGING, ROOTS
 from bridge.report.ledger import describe
@@ -92,7 +92,9 @@ class Conversation:
             if send is None:
                 return outlet.finish(None)
             exchange = Exchange(self._desk.exchanges, id, outlet, self)
-            exchange.start(send, request, caller, self, who)
+            # Clients with no credential cannot be told apart, so each of their sessions has a share of its own.
+            holder = caller.id if caller.id and not caller.local else self
+            exchange.start(send, request, caller, holder, who)
         except RpcError as error:
             return outlet.finish(None if id is None else write_error(id, error), error)
         if id is not None:
@@ -136,7 +138,7 @@ class Conversation:
         elif request.method == names.CANCELLED:
             id = load(request.params.get("requestId"))
             if type(id) in (int, str) and (call := self._calls.get(id)) and call.method != names.INITIALIZE:
-                call.stop()
+                call.stop(reason=as_string(request.params.get("reason")))
         else:
             if request.method == names.ROOTS_CHANGED and self.who:
                 self._desk.ledger.used(ROOTS, self.who)
@@ -198,7 +200,10 @@ class Conversation:
 
     def flush(self, *, after_a_gap: bool = False) -> None:
         """Send what was held, now that there may be a way."""
-        self._gap |= after_a_gap
+        if after_a_gap:
+            self._gap = True
+            for call in list(self._calls.values()):
+                call.announce()
         self._inquiries.flush()
         if self.session and (outlet := self._outlet(riding=False)):
             held, gap, self._held, self._gap = self._held, self._gap, {}, False

@@ -29,6 +29,7 @@ from bridge.report.ledger import Ledger
 from bridge.report.snapshot import Who
 from bridge.state.quota import Quota
 from bridge.timers import Ticker
+from bridge.translate.listening import granted_by
 
 _TICKS = 20
 """A call's silence is counted in this many steps of its timeout."""
@@ -49,6 +50,8 @@ class Exchange:
     """The sink of one request. Its id is None for a notification, which takes the same way."""
 
     __slots__ = (
+        "_acknowledgement",
+        "_age",
         "_asking",
         "_exchanges",
         "_excused",
@@ -67,7 +70,8 @@ class Exchange:
 
     def __init__(self, exchanges: "Exchanges", id: Id | None, outlet: Outlet, peer: Peer | None) -> None:
         self._exchanges, self.id, self.outlet, self._peer = exchanges, id, outlet, peer
-        self._silence = self._excused = self._asking = 0
+        self._silence = self._age = self._excused = self._asking = 0
+        self._acknowledgement: Fields | None = None
         self.over = True
 
     def start(self, send: Call, request: Request, caller: Caller, holder: Hashable, who: Who | None) -> None:
@@ -112,7 +116,17 @@ class Exchange:
             if method == names.LOG:
                 self._exchanges.ledger.used(LOGGING, self._who)
             message = write_notification(method, self._tagged(params))
-            (self.outlet.send if method == names.ACKNOWLEDGED else self.outlet.notify)(message)
+            if method == names.ACKNOWLEDGED:
+                self._acknowledgement = params
+                self.outlet.send(message)
+            else:
+                self.outlet.notify(message)
+
+    def announce(self) -> None:
+        """After a gap, anything that a subscription covers may have changed."""
+        if self._acknowledgement:
+            for change in granted_by(self._acknowledgement).all_changes():
+                self.notify(*change)
 
     async def ask(self, method: str, params: Fields) -> Fields:
         if self._peer is None:
@@ -132,13 +146,18 @@ class Exchange:
             # A person who thinks about a question is no server that hangs.
             self._silence, self._excused = 0, self._excused + 1
         self._silence += 1
-        if self._silence > _TICKS and self.method != names.LISTEN:
+        self._age += 1
+        if self.method == names.LISTEN:
+            return
+        if (self._age - 1) * limits.call_timeout / _TICKS >= limits.call_lifetime:  # the first tick comes early
+            self.stop(Interrupted(f"The call did not end in {limits.call_lifetime:g} s (--call-lifetime)"))
+        elif self._silence > _TICKS:
             self.stop(Interrupted(f"The call made no progress for {limits.call_timeout:g} s (--call-timeout)"))
 
-    def stop(self, error: RpcError | None = None) -> None:
+    def stop(self, error: RpcError | None = None, reason: str | None = None) -> None:
         """Cancel the call upstream. Without an error the client gets no response, as it asked."""
         if not self.over:
-            self._task.cancel()
+            self._task.cancel(reason)
             if error:
                 self.fail(error)
             else:

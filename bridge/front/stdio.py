@@ -1,6 +1,7 @@
 """The client that launched the bridge, with one message to a line."""
 
 import asyncio
+import sys
 
 from bridge.front.conversation import Conversation
 from bridge.front.desk import Desk
@@ -25,7 +26,7 @@ class StdioFront:
         self._lines = LineReader(desk.limits.max_message_bytes)
         self._notified = 0
         """Bytes of notifications since the client was last up to date."""
-        self._shedding = False
+        self._allowance, self._shedding = desk.limits.max_backlog_bytes, False
 
     async def serve(self, stop: asyncio.Event) -> None:
         """Until stdin ends, stdout breaks or `stop` is set."""
@@ -58,14 +59,21 @@ class StdioFront:
                 self._conversation.receive(from_client(line, limits.max_depth, limits.max_batch), LOCAL_USER, self)
 
     def notify(self, message: bytes) -> None:
+        if self._shedding:
+            return
         self._notified = min(self._notified, self._console.backlog)
-        if self._notified <= self._desk.limits.max_backlog_bytes:
+        if self._notified <= self._allowance:
             self._notified += len(message)
-            self._shedding &= self._console.backlog > 0
             self.send(message)
-        elif not self._shedding:
-            self._shedding = True
+        else:
+            self._shedding, self._console.on_flushed = True, self._caught_up
             log.warning("the client does not read; dropping notifications", setting="--max-backlog-bytes")
+
+    def _caught_up(self) -> None:
+        # The news of the gap must not open another, however many resources it names.
+        self._shedding, self._allowance = False, sys.maxsize
+        self._conversation.flush(after_a_gap=True)
+        self._notified, self._allowance = 0, self._desk.limits.max_backlog_bytes
 
     def send(self, message: bytes) -> None:
         if tracer.on:

@@ -26,6 +26,8 @@ class Console:
         self._on_broken = on_broken
         self._paused = self._closed = self._broken = False
         self._flushed = asyncio.Event()
+        self.on_flushed: Callable[[], None] | None = None
+        """Runs once, when the reader next has all that was written."""
         source, sink = _take_streams()
         self._were_blocking = [fd for fd in (source, sink) if _pollable(fd) and _change_blocking(fd, False)]
         self._reader = (_LoopReader if _pollable(source) else _ThreadReader)(source, on_input, on_end)
@@ -73,6 +75,9 @@ class Console:
     def _progressed(self) -> None:
         if not self.backlog:
             self._flushed.set()
+            if self.on_flushed and not self._broken:
+                asyncio.get_running_loop().call_soon(self.on_flushed)
+                self.on_flushed = None
         if self._paused and not self._closed and self.backlog < RESUME_BELOW:
             self._paused = False
             self._reader.resume()

@@ -10,7 +10,7 @@ from cachetools import LRUCache
 from msgspec import UNSET, Raw
 
 from bridge.config import ServerSettings
-from bridge.jobs import Jobs
+from bridge.jobs import Jobs, cancel_reason
 from bridge.log import log
 from bridge.protocol import names
 from bridge.protocol.errors import (
@@ -126,7 +126,8 @@ class Link(ABC):
 
     def _abandon(self, pending: Pending) -> None:
         if self.ended is None and pending.request.method not in _NEVER_CANCELLED:
-            self._send_cancellation(write_notification(names.CANCELLED, fields(requestId=pending.id)), pending.caller)
+            params = fields(requestId=pending.id) | (fields(reason=reason) if (reason := cancel_reason()) else {})
+            self._send_cancellation(write_notification(names.CANCELLED, params), pending.caller)
 
     def _send_cancellation(self, data: bytes, caller: Caller) -> None:
         self._part(self._send(data, caller))

@@ -214,3 +214,26 @@ def test_a_stream_replays_all_that_a_slow_reader_was_behind():
     stream.take()
     stream.rewind(1)
     assert (stream.gap, stream.backlog) == (False, 199 * 64_000)
+
+
+@pytest.mark.parametrize(("token", "refused"), [("greedy", True), (None, False)])
+async def test_the_sessions_of_one_credential_have_one_share_of_calls(stage, connect, token, refused):
+    first, server = await connect(OLD, token=token, max_calls_per_caller=1)
+    second = await stage.client(OLD, token=token)
+    await started(first, server)
+    if refused:
+        assert "--max-calls-per-caller" in (await (await second.sends("tools/list")).error())["message"]
+        second = await stage.client(OLD, token="modest")
+    await still_serves(second, server)
+
+
+async def test_a_call_that_reports_progress_for_ever_still_ends():
+    limits = Limits(call_timeout=2000, call_lifetime=10_000)
+    exchange = Exchange(Exchanges(limits, Ledger("")), 1, stream := Stream(limits), None)
+    exchange.start(lambda *_: asyncio.Future(), Request("tools/call"), LOCAL_USER, "", None)
+    await asyncio.sleep(0)
+    for _ in range(101):
+        assert not stream.done
+        exchange.notify("notifications/progress", {})
+        exchange.tick()
+    assert "--call-lifetime" in stream.error.message

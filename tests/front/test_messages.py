@@ -192,3 +192,12 @@ async def test_a_batch_is_refused_where_the_revision_has_none(connect, client, m
     client, _ = await connect(client)
     status, body = await posted(client, json.dumps([client.request(method)]).encode())
     assert (status, body["error"]["code"]) == (400, -32600)
+
+
+@pytest.mark.parametrize("client", [OLD, f"{NEW}/stdio"])
+@pytest.mark.parametrize("server", [OLD, f"{NEW}/stdio"])
+async def test_the_reason_for_a_cancellation_reaches_the_server(connect, client, server):
+    client, server = await connect(client, server)
+    call, run = await started(client, server)
+    await client.notifies("notifications/cancelled", requestId=call.id, reason="The user left")
+    await server.gets("notifications/cancelled", requestId=run.id, reason="The user left")

@@ -19,8 +19,9 @@ from tests.front.support import (
     still_serves,
     until,
 )
+from tests.kit.client import Client
 from tests.kit.stage import PIPE
-from tests.kit.words import NEW, OLD, form, message, soon, text
+from tests.kit.words import NEW, NS, OLD, form, message, soon, text
 
 CHILD = f"{OLD}/stdio"
 HELLO = message(
@@ -195,3 +196,28 @@ async def test_no_secret_reaches_the_debug_log_or_an_error(stage):
     log = (await soon(bridge.stderr.read())).decode()
     assert "s3cret" not in log + str(errors)
     assert clients[1].headers["Mcp-Session-Id"] not in log
+
+
+@pytest.mark.parametrize("client", [OLD, NEW])
+async def test_a_client_that_has_caught_up_hears_that_lists_may_have_changed(stage, client):
+    server = await stage.server(f"{NEW}/stdio", {"tools": {"listChanged": True}})
+    stage.bridge(server, max_backlog_bytes=100_000)
+    bridge = await stage.launch("stdio", limit=2**17, stderr=PIPE)
+    speaker = Client(client, "stdio", bridge)
+    listen = speaker.request("subscriptions/listen", notifications={"toolsListChanged": True})
+    opening = [listen] if client == NEW else [HELLO, message("notifications/initialized")]
+    bridge.stdin.write(lines(*opening) + b"\n")
+    await soon(bridge.stdout.readline())
+    bridge.stdin.write(lines(speaker.request("tools/call", name="flood", **TRACKED)) + b"\n")
+    run = await server.gets("tools/call")
+    for step in range(100):
+        run.progress(step, message="x" * 64_000)
+    while b"dropping notifications" not in await soon(bridge.stderr.readline()):
+        assert not bridge.stderr.at_eof()
+    while (heard := json.loads(await soon(bridge.stdout.readline())))["method"] == "notifications/progress":
+        pass
+    assert heard["method"] == "notifications/tools/list_changed"
+    subscription = heard.get("params", {}).get("_meta", {}).get(NS + "subscriptionId")
+    assert subscription == (listen["id"] if client == NEW else None)
+    run.answer(content=[])
+    await speaker.close()

@@ -11,6 +11,7 @@ from collections.abc import Awaitable, Callable
 from cachetools import TTLCache
 
 from bridge.config import Limits
+from bridge.jobs import cancel_reason
 from bridge.log import log
 from bridge.protocol.convert.questions import answer_fault
 from bridge.protocol.errors import INTERNAL_ERROR, INVALID_PARAMS, RpcError, UpstreamFailure, WrongEra
@@ -70,7 +71,7 @@ class Parking:
             parked = _Parked(call, work)
             self._quota.take(call.caller.id)
         except BaseException:
-            work.cancel()
+            work.cancel(cancel_reason())
             raise
         return self._park(parked)
 
@@ -113,7 +114,7 @@ class Parking:
             parked.waiters -= 1
             if not retry.done() and not parked.waiters:
                 retry.cancel()
-                parked.work.cancel()
+                parked.work.cancel(cancel_reason())
                 self._end(parked)
 
     async def _next_round(self, parked: _Parked) -> Outcome:
