@@ -46,6 +46,7 @@ def _run(arguments: argparse.Namespace) -> int:
         from bridge.report.trace import tracer
 
         tracer.start(logs.mask())
+    sources.forget_secrets()
     for doubt in sources.doubts:
         log.warning("a setting was passed over", why=doubt)
     if arguments.mode == "serve":

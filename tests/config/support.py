@@ -1,6 +1,7 @@
 """Settings as the command line would read them, and the bridge as a real process."""
 
 import asyncio
+import json
 import os
 import sys
 from pathlib import Path
@@ -10,6 +11,7 @@ from bridge.cli.parser import parse
 from bridge.cli.settings.sources import Sources
 from tests.kit.programs import PIPE, running
 from tests.kit.stage import BRIDGE
+from tests.kit.words import soon
 
 ROOT = Path(__file__).parents[2]
 EXAMPLE = [sys.executable, str(ROOT / "examples" / "old_server.py")]
@@ -39,6 +41,12 @@ def tools(*names):
 
 def lists(server, *names):
     server.on["tools/list"] = lambda request: request.answer(tools=tools(*names))
+
+
+async def logged(bridge, event):
+    while (entry := json.loads(await soon(bridge.stderr.readline())))["event"] != event:
+        pass
+    return entry
 
 
 class Ended(NamedTuple):

@@ -81,6 +81,7 @@ async def test_the_block_names_the_variables_that_it_needs_and_leaves_out_the_li
         ("https://a.example/s3cret-0123456789abcdef/mcp", "https://a.example/<hidden>/mcp"),
         ("https://a-host-with-a-rather-long-name.example/mcp?key=${KEY}", None),
         ("-H|X-Key: s3cret|--header=X-Key:s3cret", "-H|X-Key: <hidden>|--header=X-Key:<hidden>"),
+        ("run|server-postgres-2024-edition|sk_0123456789abcdefghijKLM", "run|server-postgres-2024-edition|<hidden>"),
         ("--header|Authorization: Bearer ${TOKEN}|--ttl-ms|5", None),
         (
             "--env|A=s3cret|--|run|--api-key|s3cret|TOKEN=s3cret",

@@ -5,7 +5,6 @@ import json
 import os
 import re
 import shlex
-import socket
 import sys
 
 import aiohttp
@@ -13,7 +12,8 @@ import pytest
 import yaml
 from yarl import URL
 
-from tests.config.support import ROOT, lists, run, servers
+from bridge.cli.options import FIELDS
+from tests.config.support import ROOT, lists, logged, run, servers
 from tests.kit.client import Client
 from tests.kit.programs import PIPE, address_of, running
 from tests.kit.stage import BRIDGE
@@ -31,13 +31,12 @@ def instruction(start):
 @contextlib.asynccontextmanager
 async def started(words, swaps, **variables):
     """Gives the endpoint and the admin address, both on loopback."""
-    with socket.create_server(("127.0.0.1", 0)) as free:
-        admin = free.getsockname()[1]
-    for old, new in ({"0.0.0.0": "127.0.0.1", "=8080": "=0", "=9090": f"={admin}"} | swaps).items():
+    for old, new in ({"0.0.0.0": "127.0.0.1", "=8080": "=0", "=9090": "=0"} | swaps).items():
         words = [word.replace(old, new) for word in words]
     environment = os.environ | {"MCP_BRIDGE_PORT": "0"} | variables
     async with running(*BRIDGE, *words, stderr=PIPE, env=environment) as bridge:
-        yield URL(await address_of(bridge)), URL(f"http://127.0.0.1:{admin}")
+        admin = URL((await logged(bridge, "admin pages"))["status"]).parent if "--admin-port=0" in words else None
+        yield URL(await address_of(bridge)), admin
     assert bridge.returncode == 0
 
 
@@ -86,6 +85,7 @@ async def test_the_compose_service(server):
 async def test_the_sidecar_and_its_probes(server):
     deployment, _ = yaml.safe_load_all((CONFIG / "kubernetes.yaml").read_text("utf-8"))
     _, sidecar = deployment["spec"]["template"]["spec"]["containers"]
+    assert {variable["name"].removeprefix("MCP_BRIDGE_").lower() for variable in sidecar["env"]} <= FIELDS.keys()
     async with started(sidecar["args"], {"http://localhost:3000/mcp": server.target["url"]}) as (endpoint, admin):
         assert await tools_at(endpoint) == ["read"]
         for probe in ("livenessProbe", "readinessProbe"):

@@ -1,13 +1,14 @@
 """The servers of one file share a port, and nothing else."""
 
 import contextlib
-import json
+import os
+import sys
 
 import aiohttp
 import pytest
 
 from bridge.cli.serve import listening
-from tests.config.support import EXAMPLE, URL, lists, run, settings
+from tests.config.support import EXAMPLE, URL, lists, logged, run, settings
 from tests.kit.client import Client
 from tests.kit.programs import PIPE, address_of, running
 from tests.kit.stage import BRIDGE
@@ -46,13 +47,12 @@ async def test_each_server_has_its_own_place_and_settings(stage, serve, revision
 
 async def test_lifetimes_and_timeouts_are_per_server(stage, serve):
     lists(server := await stage.server(OLD), "read")
-    _, connect = await serve({"a": server.target | {"ttl_ms": 60_000, "call_timeout": 0.05}, "b": server.target})
-    lists(steady := await stage.server(OLD), "read")
-    _, other = await serve({"a": steady.target | {"ttl_ms": 60_000}, "b": steady.target})
-    assert [(await (await other(name, NEW)).calls("tools/list"))["ttlMs"] for name in "ab"] == [60_000, 0]
+    target = server.target
+    _, connect = await serve({"a": target | {"ttl_ms": 60_000}, "b": target, "c": target | {"call_timeout": 0.05}})
+    assert [(await (await connect(name, NEW)).calls("tools/list"))["ttlMs"] for name in "ab"] == [60_000, 0]
     patient = await (await connect("b", NEW)).sends("tools/call", name="slow")
     waiting = await server.gets("tools/call", name="slow")
-    hasty = await (await connect("a", NEW)).sends("tools/call", name="slow")
+    hasty = await (await connect("c", NEW)).sends("tools/call", name="slow")
     assert "--call-timeout" in (await hasty.error())["message"]
     waiting.answer(content=[text("done")])
     assert (await patient.result())["content"] == [text("done")]
@@ -82,11 +82,21 @@ async def test_a_server_that_cannot_start_leaves_the_others_serving(saved):
             assert cause in (await (await (await client.connect()).sends("tools/list")).error())["message"]
         greeted = await (await fine.connect()).calls("tools/call", name="greet", arguments={"name": "Ada"})
         assert greeted["content"] == [text("Hello, Ada!")]
-        while (entry := json.loads(await bridge.stderr.readline()))["event"] != "server could not start":
-            pass
-        assert entry["server"] == "broken"
+        assert (await logged(bridge, "server could not start"))["server"] == "broken"
         for client in (broken, down, fine):
             await client.close()
+
+
+async def test_a_command_does_not_inherit_another_servers_key(saved):
+    script = "import os, sys; sys.exit(' '.join(name for name in sorted(os.environ) if name.startswith('MY_')))"
+    remote = {"url": URL, "headers": {"X-Key": "${MY_KEY}"}}
+    file = saved({"near": {"command": [sys.executable, "-ISc", script]}, "far": remote})
+    environment = os.environ | {"MY_KEY": "s3cret", "MY_ZONE": "eu"}
+    async with running(*BRIDGE, "serve", "--port=0", "--config", file, stderr=PIPE, env=environment) as bridge:
+        client = await Client(NEW, "http", await address_of(bridge)).connect()
+        await (await client.sends("tools/list")).error()
+        await client.close()
+        assert (await logged(bridge, "server stderr"))["line"] == "MY_ZONE"
 
 
 async def test_stdio_takes_the_server_that_is_picked(saved):

@@ -49,8 +49,9 @@ class _Check:
         self._sources, self._listener, self._arguments = sources, listener, arguments
 
     async def run(self, stop: asyncio.Event) -> int:
-        processes = Processes()
-        working = asyncio.gather(*(self._examine(name, processes) for name in self._sources.names))
+        entries, processes = [self._read(name) for name in self._sources.names], Processes()
+        self._sources.forget_secrets()
+        working = asyncio.gather(*(self._examine(entry, processes) for entry in entries))
         stopping = asyncio.create_task(stop.wait())
         stopping.add_done_callback(lambda _: working.cancel())
         try:
@@ -68,15 +69,18 @@ class _Check:
             _show([*findings, Finding(warnings=self._sources.doubts)])
         return 0 if ok else 1
 
-    async def _examine(self, name: str, processes: Processes) -> Finding:
-        finding = Finding(entry=name)
+    def _read(self, name: str) -> ServerSettings | Finding:
         try:
-            [given] = self._sources.settings(name).servers
+            return self._sources.settings(name).servers[0]
         except UsageError as error:
             if len(self._sources.names) == 1:
                 raise
             return Finding(entry=name, error=str(error))
-        server, failure = _for_checking(given), None
+
+    async def _examine(self, given: ServerSettings | Finding, processes: Processes) -> Finding:
+        if isinstance(given, Finding):
+            return given
+        finding, server, failure = Finding(entry=(name := given.name)), _for_checking(given), None
         last_words.set(deque(maxlen=TAIL))
         try:
             finding.server = self._describe(await survey(server, processes), server)

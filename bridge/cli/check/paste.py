@@ -1,7 +1,6 @@
 """The entry for a desktop client's config. Such a client has a short PATH, and starts in a folder of its own."""
 
 import os
-import re
 import shutil
 import sys
 from collections.abc import Iterator, Sequence
@@ -10,6 +9,7 @@ from bridge import NAME
 from bridge.cli.check.secrets import HIDDEN, without_secrets
 from bridge.cli.options import flag
 from bridge.cli.settings.file import ConfigFile
+from bridge.cli.settings.sources import placeholders
 from bridge.config import AccessSettings, FileSettings, ListenerSettings, ServerSettings
 from bridge.protocol.raw import Json
 
@@ -36,8 +36,8 @@ def desktop_block(server: ServerSettings, title: str, words: Sequence[str], file
     # The entry may go into the very file that it reads, beside the one that it names.
     key = f"{server.name}-bridged" if file and file.is_desktop else server.name or title
     entry: Json = {"command": command, "args": [*first, "stdio", *without_secrets(arguments)]}
-    written = " ".join([*arguments, file.written(server.name) if file else ""])
-    if needed := [name for name in re.findall(r"\$\{(?:env:)?(\w+)", written) if name in os.environ]:
+    written = [arguments, file and file.written(server.name)]
+    if needed := [name for name in placeholders(written) if name.isupper()]:  # unlike ${workspaceFolder}
         entry["env"] = dict.fromkeys(needed, HIDDEN)  # the client does not see the shell's variables
     return {"mcpServers": {key: entry}}
 

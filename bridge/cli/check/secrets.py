@@ -7,6 +7,7 @@ HIDDEN = "<hidden>"
 _SENSITIVE = re.compile("key|token|secret|passw|credential|auth|bearer", re.IGNORECASE)
 _TAKES_A_PAIR = ("--header", "-H", "--env", "-e")
 _PLACEHOLDER = re.compile(r"\s*(\w+ )?\$\{[\w:]+\}\s*")
+_RANDOM = re.compile(r"(?=[\w+=-]*\d)[\w+=-]*[A-Za-z\d]{20}[\w+=-]*")
 _IN_A_URL = re.compile(r"(?<=://)[^/]+(?=@)|(?<==)[^&]+|(?<=[?&])[^&=]+(?=&|$)|(?<=[^/]/)[\w=+~-]{20,}")
 """A user and a password, the values of a query, and a part of the path that is long enough to be a key."""
 
@@ -28,7 +29,9 @@ def _value(flag: str, value: str) -> str:
         return pair[1] + _hidden(pair[2])
     if flag.startswith("-") and _SENSITIVE.search(flag) and not flag.endswith(("-file", "-timeout")):
         return _hidden(value)
-    return _IN_A_URL.sub(lambda found: _hidden(found[0]), value) if "://" in value else value
+    if "://" in value:
+        return _IN_A_URL.sub(lambda found: _hidden(found[0]), value)
+    return HIDDEN if len(value) < 1000 and _RANDOM.fullmatch(value) else value
 
 
 def _hidden(value: str) -> str:

@@ -66,9 +66,9 @@ class ConfigFile:
             self._doubts.append(f"{where}: envFile is not read. Set its variables for the bridge, or in `env`")
         return layer | {"name": Given(name, where)}
 
-    def written(self, name: str) -> str:
+    def written(self, name: str) -> object:
         """What holds for this server, with its placeholders still in it."""
-        return str([self.top, self._entries.get(name)])
+        return [self.top, self._entries.get(name)]
 
     def _layer(self, table: Table, known: Collection[str], where: str) -> Layer:
         layer: Layer = {}

@@ -2,6 +2,7 @@
 
 import argparse
 import os
+import re
 from collections.abc import Sequence
 from typing import Any
 
@@ -14,12 +15,15 @@ from bridge.config import ENV_PREFIX, FileSettings, ListenerSettings, LogSetting
 _VARIABLES = {ENV_PREFIX + name.upper(): name for name in FIELDS if name != "command"}
 _OF_ONE_SERVER = ("header", "env", "cwd", "login", "scope", "client_id", "client_secret", "client_key_file", "resource")
 """Shared out, these would hand one server's credentials to the others."""
+_NOT_FOR_CHILDREN = ("header", "client_secret", "store", "secret")
+_EVERYBODYS = ("HOME", "HOSTNAME", "LANG", "LOGNAME", "PATH", "USER", "USERNAME")
 
 
 class Sources:
     def __init__(self, arguments: argparse.Namespace) -> None:
         self.doubts = list(_misspelt_variables())
         """What looks like a mistake, but may be meant for another program."""
+        self._private: set[str] = set()
         self._listens = "port" in arguments
         self._outer = _variables() | _flags(arguments)
         choice = FileSettings.model_construct(**_values(self._outer, FileSettings))
@@ -58,6 +62,8 @@ class Sources:
     def settings(self, *names: str) -> Settings:
         """Only the named servers' entries are looked at, so a mistake in another does no harm."""
         shared, servers = self._top | self._outer, [self._server(name) for name in names]
+        for each in (shared, *servers):
+            self._private.update(placeholders([each[name].value for name in _NOT_FOR_CHILDREN if name in each]))
         given = {
             "listener": _values(shared, ListenerSettings) if self._listens else {},
             "log": _values(shared, LogSettings),
@@ -73,6 +79,11 @@ class Sources:
         why = first["msg"].removeprefix("Value error, ")
         raise UsageError(f"{blamed.source}: {why}" if blamed else why)
 
+    def forget_secrets(self) -> None:
+        """Children inherit the environment, so the variables that held the bridge's credentials leave it."""
+        for variable in self._private.difference(_EVERYBODYS):
+            os.environ.pop(variable, None)
+
     def _server(self, name: str) -> Layer:
         layers = (self._top, self.file.server(name) if self.file and name else {}, self._outer)
         merged = layers[0] | layers[1] | layers[2]
@@ -81,6 +92,10 @@ class Sources:
             patterns = [pattern for each in denied for pattern in listed(each)]
             merged["deny_tool"] = merged["deny_tool"]._replace(value=patterns)
         return merged
+
+
+def placeholders(written: object) -> list[str]:
+    return re.findall(r"\$\{(?:env:)?(\w+)", str(written))
 
 
 def _values(layer: Layer, model: type[BaseModel]) -> dict[str, Any]:
