@@ -10,7 +10,8 @@ from bridge import NAME, __version__
 from bridge.protocol import names
 from bridge.protocol.convert.capabilities import declares
 from bridge.protocol.errors import INVALID_PARAMS, RpcError, UpstreamFailure
-from bridge.protocol.raw import NULL, Fields, Json, as_object, fields, load, raw
+from bridge.protocol.memo import memoized
+from bridge.protocol.raw import NULL, Fields, Json, as_object, encode, fields, load, raw
 from bridge.protocol.revisions import LEGACY, MODERN, NEWEST_LEGACY, OLDEST, Revision
 
 
@@ -34,9 +35,9 @@ class _Discovered(BaseModel, defer_build=True):
 _Model = TypeVar("_Model", bound=BaseModel)
 
 
-def _read(model: type[_Model], source: Fields) -> tuple[_Model, Fields]:
+def _read(model: type[_Model], data: bytes) -> tuple[_Model, Fields]:
     """The model, and the fields that it does not know. A `ValueError` names the field, never its value."""
-    known = model.model_fields
+    known, source = model.model_fields, as_object(data) or {}
     try:
         parsed = model.model_validate({key: load(source[key]) for key in known if key in source})
     except ValidationError as error:
@@ -62,14 +63,19 @@ class Hello:
     info: Json
     rest: Fields = field(default_factory=dict)
 
-    @classmethod
-    def from_initialize(cls, params: Fields) -> "Hello":
+    @staticmethod
+    def from_initialize(params: Fields) -> "Hello":
+        return Hello._from_json(encode(params))
+
+    @staticmethod
+    @memoized
+    def _from_json(params: bytes) -> "Hello":
         try:
             hello, rest = _read(_Initialize, params)
         except ValueError as error:
             raise RpcError(INVALID_PARAMS, f"Invalid initialize request: {error}") from None
         revision = LEGACY.get(hello.protocolVersion, NEWEST_LEGACY)
-        return cls(revision, hello.capabilities or {}, implementation(hello.clientInfo), _copied(rest))
+        return Hello(revision, hello.capabilities or {}, implementation(hello.clientInfo), _copied(rest))
 
     @classmethod
     def from_meta(cls, meta: Fields) -> "Hello":
@@ -98,15 +104,20 @@ class Greeting:
     @classmethod
     def from_initialize(cls, result: Fields) -> "Greeting":
         try:
-            greeting, rest = _read(_Initialized, result)
+            greeting, rest = _read(_Initialized, encode(result))
         except ValueError as error:
             raise UpstreamFailure(f"The server's initialize result is invalid: {error}") from None
         # An unknown revision never counts as newer.
         revision = LEGACY.get(greeting.protocolVersion, OLDEST)
         return cls(revision, greeting.capabilities or {}, raw(implementation(greeting.serverInfo)), _copied(rest))
 
-    @classmethod
-    def from_discover(cls, result: Fields) -> "Greeting":
+    @staticmethod
+    def from_discover(result: Fields) -> "Greeting":
+        return Greeting._from_json(encode(result))
+
+    @staticmethod
+    @memoized
+    def _from_json(result: bytes) -> "Greeting":
         try:
             greeting, rest = _read(_Discovered, result)
         except ValueError as error:
@@ -114,7 +125,7 @@ class Greeting:
         meta = as_object(rest.get("_meta")) or {}
         info = raw(implementation(load(meta.pop(names.SERVER_KEY, None))))
         rest = {key: value for key, value in rest.items() if key not in ("_meta", "resultType", "ttlMs", "cacheScope")}
-        return cls(MODERN, greeting.capabilities or {}, info, _copied(rest | (fields(_meta=meta) if meta else {})))
+        return Greeting(MODERN, greeting.capabilities or {}, info, _copied(rest | (fields(_meta=meta) if meta else {})))
 
     def offers(self, capability: str, flag: str | None = None) -> bool:
         offered = self.capabilities.get(capability)

@@ -10,8 +10,9 @@ from bridge.protocol import names
 from bridge.protocol.convert.schemas import needs_wrapping
 from bridge.protocol.headers import Mirror, read_mirrors
 from bridge.protocol.interfaces import DEAF, Call, Caller, Request
+from bridge.protocol.memo import memoized
 from bridge.protocol.modern import own_request
-from bridge.protocol.raw import Fields, as_array, as_object, as_string, fields, raw
+from bridge.protocol.raw import NULL, Fields, as_array, as_object, as_string, fields, raw
 
 _CALLERS = 1024
 _PAGES = 1000
@@ -25,6 +26,35 @@ class ToolFacts(NamedTuple):
 
 
 PLAIN = ToolFacts()
+
+
+class _Page(NamedTuple):
+    facts: dict[str, ToolFacts]
+    has_mirrors: bool
+    dropped: list[tuple[str, str]]
+    """Each name with the reason."""
+    remaining: Raw | None
+    """The other tools, if any were dropped."""
+
+
+@memoized
+def _read_page(tools: bytes, drop_invalid: bool) -> _Page:
+    facts, dropped, kept = {}, [], []
+    for source in as_array(tools) or ():
+        tool = as_object(source) or {}
+        name = as_string(tool.get("name")) or ""
+        try:
+            mirrors = read_mirrors(tool.get("inputSchema"))
+        except ValueError as error:
+            if drop_invalid:
+                dropped.append((name, str(error)))
+                continue
+            mirrors = ()
+        wrapped = needs_wrapping(tool.get("outputSchema"))
+        task_support = as_string((as_object(tool.get("execution")) or {}).get("taskSupport"))
+        facts[name] = ToolFacts(mirrors, wrapped, task_support) if mirrors or wrapped or task_support else PLAIN
+        kept.append(source)
+    return _Page(facts, any(each.mirrors for each in facts.values()), dropped, raw(kept) if dropped else None)
 
 
 class Catalog:
@@ -42,26 +72,13 @@ class Catalog:
         """With `drop_invalid`, tools whose header annotations no HTTP client may follow leave the result."""
         if "cursor" not in listing.params or caller.id not in self._callers:
             self._callers[caller.id] = {}
-        tools = as_array(result.get("tools")) or []
-        valid = [tool for tool in tools if self._learn_tool(tool, self._callers[caller.id], drop_invalid)]
-        if len(valid) < len(tools):
-            result["tools"] = raw(valid)
-
-    def _learn_tool(self, source: Raw, known: dict[str, ToolFacts], drop_invalid: bool) -> bool:
-        tool = as_object(source) or {}
-        name = as_string(tool.get("name")) or ""
-        try:
-            mirrors = read_mirrors(tool.get("inputSchema"))
-        except ValueError as error:
-            if drop_invalid:
-                log.warning("tool left out for its x-mcp-header", tool=name, reason=str(error))
-                return False
-            mirrors = ()
-        wrapped = needs_wrapping(tool.get("outputSchema"))
-        task_support = as_string((as_object(tool.get("execution")) or {}).get("taskSupport"))
-        known[name] = ToolFacts(mirrors, wrapped, task_support) if mirrors or wrapped or task_support else PLAIN
-        self.has_mirrors |= bool(mirrors)
-        return True
+        page = _read_page(bytes(result.get("tools", NULL)), drop_invalid)
+        self._callers[caller.id] |= page.facts
+        self.has_mirrors |= page.has_mirrors
+        for name, reason in page.dropped:
+            log.warning("tool left out for its x-mcp-header", tool=name, reason=reason)
+        if page.remaining is not None:
+            result["tools"] = page.remaining
 
     async def fetch(self, send: Call, call: Request, caller: Caller) -> ToolFacts:
         """List the tools through `send`, until the one that `call` names has passed by."""

@@ -147,3 +147,9 @@ def test_rebasing_reads_escapes_and_keeps_digits():
     sent = opened(rb'{"tools":[{"name":"t","outputSchema":{"not":{"$r\u0065f" : "#\/a","enum":[-0,1.10,1e999]}}}]}')
     written = encode(convert_result("tools/list", sent, NOV25, pytest.fail))
     assert rb'{"$r\u0065f" : "#/properties/result/a","enum":[-0,1.10,1e999]}' in written
+
+
+def test_a_list_that_comes_again_reports_its_losses_again():
+    for _ in range(2):
+        converted = result("tools/list", {"tools": [{}]}, NOV25, ["tool without a name"])
+        assert converted == {"tools": []}

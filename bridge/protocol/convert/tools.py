@@ -1,24 +1,32 @@
 """Tool definitions, as `tools/list` and sampling carry them."""
 
+from msgspec import Raw
+
 from bridge.protocol.convert import shapes
 from bridge.protocol.convert.edits import Lost, is_string, members, replaced, rewrite, without
 from bridge.protocol.convert.schemas import convert_input_schema, convert_output_schema
+from bridge.protocol.memo import memoized
 from bridge.protocol.raw import NULL, Fields, as_object, raw
 from bridge.protocol.revisions import Feature, Revision
 
 
 def convert_tools(holder: Fields, revision: Revision, lost: Lost) -> Fields:
     """Converts the array under `tools`."""
-    listed = members(holder.get("tools"))
-    if not listed:
-        return holder
-    count = len(listed)
+    converted, losses = _convert_array(bytes(holder.get("tools", NULL)), revision)
+    for what in losses:
+        lost(what)
+    return holder if converted is None else {**holder, "tools": converted}
+
+
+@memoized
+def _convert_array(tools: bytes, revision: Revision) -> tuple[Raw | None, list[str]]:
+    """The new array, unless it needs no change, and what was lost."""
+    listed = members(Raw(tools)) or []
     # Nobody can call a tool without a name, and it would cost a strict client all the others.
-    listed = [tool for tool in listed if isinstance(tool, dict) and is_string(tool.get("name"))]
-    if dropped := len(listed) < count:
-        lost("tool without a name")
-    changed = rewrite(listed, lambda tool: _convert_tool(tool, revision, lost))
-    return {**holder, "tools": raw(listed)} if changed or dropped else holder
+    named: list[Fields | Raw] = [tool for tool in listed if isinstance(tool, dict) and is_string(tool.get("name"))]
+    losses = ["tool without a name"] if (dropped := len(named) < len(listed)) else []
+    changed = rewrite(named, lambda tool: _convert_tool(tool, revision, losses.append))
+    return raw(named) if changed or dropped else None, losses
 
 
 def _convert_tool(tool: Fields, revision: Revision, lost: Lost) -> Fields:

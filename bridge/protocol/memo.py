@@ -1,0 +1,22 @@
+"""Peers repeat themselves: the same handshake and the same tool list come with each session."""
+
+from collections.abc import Callable
+from functools import lru_cache, wraps
+from typing import Concatenate, ParamSpec, TypeVar, cast
+
+_KEPT, _LONGEST = 8, 2**20
+
+_P = ParamSpec("_P")
+_T = TypeVar("_T")
+_Reader = Callable[Concatenate[bytes, _P], _T]
+
+
+def memoized(read: _Reader[_P, _T]) -> _Reader[_P, _T]:
+    """For a pure function of some JSON. Its callers share the last few results, and must leave them as they are."""
+    recall = cast(_Reader[_P, _T], lru_cache(_KEPT)(read))
+
+    @wraps(read)
+    def either(data: bytes, /, *args: _P.args, **kwargs: _P.kwargs) -> _T:
+        return (recall if len(data) <= _LONGEST else read)(data, *args, **kwargs)
+
+    return either
