@@ -50,7 +50,7 @@ class Callers:
     async def place(self, send: Call, request: Request, caller: Caller) -> Call:
         """Gives the way to serve the request here, or raises `Elsewhere`."""
         if (issuer := self._issuer(request)) and issuer != self._replica:
-            lost = Interrupted("The replica that held this call between its rounds has stopped")
+            lost = Interrupted("The replica that held this call between its rounds has stopped, or cannot be reached")
             raise Elsewhere(issuer, otherwise=lost)
         if issuer or (holder := self._affinity.holder(request, caller)) is None:
             while self._groups and self._affinity.keeps_nothing:  # so that the others, too, learn the server's era

@@ -70,12 +70,14 @@ class Directory:
             raise Elsewhere(owner.decode())
         return self._vault.open(sealed, key) if sealed and key not in self._ended else None
 
+    async def ready(self) -> None:
+        await self._store.ready()
+
     def hold(self, key: str, holding: Holding) -> None:
         self._held[key] = holding
         self._ended.discard(key)
 
     async def save(self, key: str) -> None:
-        await self._store.ready()
         if holding := self._held.get(key):
             sealed = self._vault.seal(holding.record(), key)
             renewed = await self._store.run("EVAL", _RENEW, 1, key, self._store.replica, self._lifetime, sealed)

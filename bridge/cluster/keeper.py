@@ -74,7 +74,7 @@ class Keeper:
             if (response := await self._relay(owner, path, visit)) is not None:
                 return response
             if otherwise:
-                raise otherwise
+                return refusal(otherwise, visit.id, visit.headers, otherwise.modern_status())
             if backoff:  # a dead owner is replaced at once, and one that shuts down takes a while
                 await backoff.pause()
             backoff = backoff or Backoff(longest=0.25)

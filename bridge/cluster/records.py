@@ -24,7 +24,9 @@ class Records:
         return self._vault.name("session" if sessions.movable else "stream", self._desk.name, id)
 
     async def opened(self, sessions: Sessions, session: HttpSession) -> None:
-        await self._directory.save(self._hold(sessions, session))
+        await self._directory.ready()
+        if session.id in sessions:
+            await self._directory.save(self._hold(sessions, session))
 
     def _hold(self, sessions: Sessions, session: HttpSession) -> str:
         key = self._key(sessions, session.id)

@@ -44,7 +44,7 @@ class Replica:
         self._desks = desks
         for desk in desks:
             desk.keeper = self._keepers[desk.name] = Keeper(desk, self._store, self._vault, self._pipes, self._jobs)
-        self._jobs.start(self._store.stay_connected())
+        self._connection = self._jobs.start(self._store.stay_connected())
         self._jobs.start(self._pipes.watch())
         try:
             with suppress(StoreDown):
@@ -79,6 +79,7 @@ class Replica:
             await asyncio.wait_for(self._guests.finish(), _FLUSH_SECONDS)
         await self.reports.save()
         await self._store.leave()
+        self._connection.cancel()
         self._pipes.break_all()
 
     async def _relayed(self, desk: Desk) -> None:

@@ -60,7 +60,7 @@ class Store:
         """Bounded by its users, who each wait for one reply before they send more."""
         self._wanted, self._up = asyncio.Event(), asyncio.Event()
         self._settled_at = 0.0
-        self.failure: str | None = None
+        self._failure: str | None = None
         """Why it is down."""
         self.on_message: Callable[[bytes], None] = lambda _: None
         self.on_loss: Callable[[], None] = lambda: None
@@ -68,11 +68,12 @@ class Store:
 
     async def ready(self) -> None:
         """Raises `StoreDown`, after just long enough to notice a store that has come back."""
-        if not self._up.is_set():
+        while not self._up.is_set():
             try:
                 await asyncio.wait_for(self._up.wait(), _PATIENCE_SECONDS)
             except TimeoutError:
-                raise StoreDown from None
+                if self._failure is not None:  # else the first attempt to connect is still under way
+                    raise StoreDown from None
 
     async def settled(self) -> None:
         """After an outage the others need a moment to come back. Until then, that one is missing means nothing."""
@@ -96,7 +97,7 @@ class Store:
         return self.run("EVAL", _SEND, 1, REPLICA + replica, message)
 
     async def leave(self) -> None:
-        """From now on the others take over what this replica owned."""
+        """From now on the others take over what this replica owned. Its next heartbeat would undo that."""
         with suppress(StoreDown):
             await self.run("DEL", REPLICA + self.replica)
 
@@ -105,11 +106,12 @@ class Store:
             while True:
                 try:
                     await self._connection()
-                except* (RedisError, OSError) as failed:
+                except* Exception as failed:  # redis-py lets those of TLS and of its parser through
                     self._lost(failed.exceptions[0])
                 await self._redis.connection_pool.disconnect()
                 await asyncio.sleep(_RECONNECT_SECONDS)
         finally:
+            self._failure = "this replica has left"
             self._fail_waiting()
             await self._redis.aclose()
 
@@ -120,9 +122,9 @@ class Store:
             await self._redis.set(REPLICA + self.replica, b"", ex=_PRESENCE_SECONDS)
             await self._redis.eval(_SEND, 1, REPLICA + self.replica, "")  # so that a missing permission shows now
             self._up.set()
-            if self.failure is not None:
+            if self._failure is not None:
                 log.info("the store is back")
-                self.failure, self._settled_at = None, asyncio.get_running_loop().time() + _SETTLING_SECONDS
+                self._failure, self._settled_at = None, asyncio.get_running_loop().time() + _SETTLING_SECONDS
                 for callback in self.on_return:
                     callback()
             async with asyncio.TaskGroup() as group:
@@ -133,9 +135,9 @@ class Store:
     def _lost(self, error: Exception) -> None:
         self._fail_waiting()
         self.on_loss()
-        if self.failure != (failure := str(error) or type(error).__name__):
+        if self._failure != (failure := str(error) or type(error).__name__):
             log.warning("cannot reach the store", reason=failure)
-        self.failure = failure
+        self._failure = failure
 
     def _fail_waiting(self) -> None:
         self._up.clear()

@@ -61,6 +61,12 @@ class RedisServer:
     async def keys(self, kind):
         return await self.run("KEYS", f"*:{kind}:*")
 
+    async def until_without(self, kind):
+        async def is_without():
+            return not await self.keys(kind)
+
+        await until(is_without)
+
 
 class Replica:
     def __init__(self, fleet, port, stack, process=None):

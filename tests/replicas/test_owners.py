@@ -3,12 +3,14 @@
 import asyncio
 import contextlib
 import itertools
+import signal
 
 import aiohttp
 import pytest
 
+from bridge.state.vault import Vault
 from tests.kit.words import NEW, NS, OLD, R1, form, soon, text
-from tests.replicas.fleet import until
+from tests.replicas.fleet import SECRET
 
 EVERYTHING = {"tools": {"listChanged": True}, "resources": {"subscribe": True}, "logging": {}}
 
@@ -170,11 +172,7 @@ async def test_expiry_ends_the_record(fleet, store, owner_goes):
     await (await client.initializes()).result()
     if owner_goes:
         await fleet.replicas[0].stop()
-
-    async def is_gone():
-        return not await store.keys("session")
-
-    await until(is_gone)
+    await store.until_without("session")
     assert await client.is_unknown()
 
 
@@ -186,3 +184,57 @@ async def test_an_owner_that_was_replaced_while_cut_off_lets_go(fleet, store):
     await store.run("CLIENT", "KILL", "TYPE", "pubsub")
     await soon(server.sessions[0].ended.wait())
     assert await store.run("HGET", key, "owner") == b"a-successor"
+
+
+async def test_an_owner_that_hangs_is_replaced_when_its_sign_of_life_expires(fleet, store):
+    server = await fleet.serves(OLD)
+    owner, other = await fleet.launch(), await fleet.add()
+    client = await fleet.client(OLD, at=owner)
+    client.at = other
+    call = await client.sends("tools/call", name="pay")
+    await server.gets("tools/call")
+    [key] = await store.keys("session")
+    owner.process.send_signal(signal.SIGSTOP)
+    try:
+        await store.run("PEXPIRE", b"mcp-compat-bridge:replica:" + await store.run("HGET", key, "owner"), 1)
+        assert "The outcome is unknown" in (await call.error())["message"]
+        assert await client.calls("ping") == {}
+    finally:
+        owner.process.send_signal(signal.SIGCONT)
+    await soon(server.sessions[0].ended.wait())
+    client.at = owner
+    assert await client.calls("ping") == {}
+    assert server.got("ping")[-1].session is server.sessions[1]
+
+
+async def test_a_record_of_a_later_version_is_left_to_a_replica_that_reads_it(fleet, store):
+    await fleet.spread(OLD)
+    client = await fleet.client(OLD, at=fleet.replicas[0])
+    await client.at.stop()
+    client.at = None
+    [key] = await store.keys("session")
+    await store.run("HSET", key, "record", later := Vault(SECRET).seal(b'{"version":2}', key.decode()))
+    assert "format version 2" in (await (await client.sends("ping")).error())["message"]
+    assert await store.run("HMGET", key, "owner", "record") == [b"", later]
+
+
+async def test_a_refreshed_token_goes_on_after_the_owner_has_gone(fleet):
+    server = await fleet.spread(OLD)
+    client = await fleet.client(OLD, at=fleet.replicas[0], token="first")
+    await client.at.stop()
+    client.at, client.headers["Authorization"] = None, "Bearer second"
+    assert await client.calls("ping") == {}
+    assert server.got("initialize")[-1].headers["Authorization"] == "Bearer second"
+
+
+async def test_the_report_keeps_the_counts_of_replicas_that_stopped_long_ago(fleet, store, monkeypatch):
+    monkeypatch.setattr("bridge.cluster.reports._STOPPED_SECONDS", 0)
+    await fleet.serves(OLD)
+    for _ in range(3):
+        replica = await fleet.add()
+        await fleet.client(OLD, name="editor")
+        await replica.stop()
+    [key] = await store.keys("report")
+    assert await store.run("HLEN", key) == 1
+    monkeypatch.undo()
+    assert await (await fleet.add()).calls_by_client() == {"editor": 3}

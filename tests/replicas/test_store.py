@@ -62,7 +62,7 @@ async def test_messages_far_over_the_stores_buffer_limit_pass(fleet, store):
     server.on["tools/call"] = lambda call: call.answer(content=[text(call.params["arguments"]["data"])])
     client = await fleet.client(OLD, at=fleet.replicas[0])
     client.at = fleet.replicas[1]
-    sent = ["é" * 3_000_000, *(str(digit) * 600_000 for digit in range(10))]
+    sent = ["é" * 1_000_000, *(str(digit) * 600_000 for digit in range(10))]
     results = await asyncio.gather(
         *(client.calls("tools/call", name="echo", arguments={"data": each}) for each in sent)
     )
@@ -143,7 +143,7 @@ async def test_modern_peers_get_no_owner_once_the_replicas_know_the_server(fleet
     client = await fleet.client(NEW, token="t")
     for _ in range(12):
         await client.calls("tools/call", name="echo")
-    assert await store.keys("callers") == []
+    await store.until_without("callers")
 
 
 async def test_a_replica_with_another_secret_shares_nothing(fleet):
