@@ -79,7 +79,8 @@ def _questions(ledger: Ledger) -> Samples:
 
 def _uses(ledger: Ledger) -> Samples:
     record = ledger.record()
-    return _summed(((id,), count) for user in (record, *record.clients) for id, count in user.uses.items())
+    counts = (record.uses, *(client.uses for client in record.clients))
+    return _summed(((feature,), count) for uses in counts for feature, count in uses.items())
 
 
 def _losses(ledger: Ledger) -> Samples:

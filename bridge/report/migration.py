@@ -26,6 +26,11 @@ class Client(Struct, frozen=True):
     without_bridge: Fate
     reason: str
 
+    @property
+    def who(self) -> Who:
+        """Equal for one client's rows under several servers."""
+        return Who(self.name, self.version, self.revision, self.transport)
+
 
 class Server(Struct, frozen=True):
     name: str
@@ -115,7 +120,7 @@ def _fate(client: Who, server: Finding | None) -> tuple[Fate, str]:
     if server is None:
         return "uncertain", "The server has not answered yet"
     if server.modern and client.revision != MODERN.name:
-        return "breaks", f"It begins with a handshake, which {MODERN.name} has removed"
+        return "breaks", "It needs a handshake, and the server has none"
     if not server.modern and client.revision == MODERN.name:
         return "breaks", "It sends no handshake, and the server needs one"
     if server.transport is Transport.STDIO:
