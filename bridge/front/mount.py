@@ -3,9 +3,9 @@
 from collections.abc import Awaitable, Callable
 from urllib.parse import quote
 
-from aiohttp import web
+from aiohttp import hdrs, web
 
-from bridge.auth.served.address import Address
+from bridge.auth.served.address import SSE_QUERY, Address
 from bridge.front.access import Access
 from bridge.front.desk import Desk
 from bridge.front.sse import Sse
@@ -29,13 +29,18 @@ class Mount:
         self.keepalive: Ticker[Stream] = Ticker(desk.limits.keepalive / 2)
         self._streamable, self._sse = Streamable(desk), Sse(desk, f"{public_base}{self.path}/messages")
         self.handlers: dict[str, Handler] = {
-            "/mcp": self._streamable.handle,
+            "/mcp": self._at_mcp,
             "/sse": self._sse.stream,
-            "/mcp/sse": self._sse.stream,  # for a client that checks its address against a resource named /mcp
             "/messages": self._sse.post,
         }
         if desk.keeper:
             self.handlers = desk.keeper.around(self)
+
+    def _at_mcp(self, visit: Visit) -> Awaitable[web.StreamResponse]:
+        """An HTTP+SSE client logs in only at the address that the server names as its resource, query aside."""
+        if visit.request.method == hdrs.METH_GET and visit.request.query_string == SSE_QUERY:
+            return self._sse.stream(visit)
+        return self._streamable.handle(visit)
 
     async def drain(self) -> None:
         await self.desk.drain()

@@ -11,11 +11,12 @@ from bridge.front.visit import Visit
 from bridge.protocol import names
 from bridge.protocol.errors import AUTH_STATUSES, INVALID_REQUEST, RpcError
 from bridge.protocol.framing import write_event
+from bridge.protocol.interfaces import Caller
 from bridge.protocol.message import Malformed, Message
 from bridge.report.snapshot import Transport
 
 _CHALLENGE_SECONDS = 2
-"""How long the post of `initialize` waits to see whether the server wants a login. Clients post one at a time."""
+"""How long the stream, or the post of `initialize`, waits to see whether the server wants a login."""
 
 
 class _Shared:
@@ -76,6 +77,7 @@ class Sse:
 
     async def stream(self, visit: Visit) -> web.StreamResponse:
         _require(visit, hdrs.METH_GET)
+        await self._raise_any_challenge(visit.caller)
         self._desk.check_open()
         session = self._sessions.open(visit.caller)
         stream = session.listening = Stream(self._desk.limits, lossless=True)
@@ -86,6 +88,15 @@ class Sse:
             return await visit.pump(stream, write_event(address.encode(), name=b"endpoint"))
         finally:
             self._sessions.end(session)
+
+    async def _raise_any_challenge(self, caller: Caller) -> None:
+        """Many clients begin a login only when the stream itself is refused. Other failures can wait for a post."""
+        try:
+            async with asyncio.timeout(_CHALLENGE_SECONDS):
+                await self._desk.route.try_handshake(caller)
+        except (RpcError, TimeoutError) as error:
+            if isinstance(error, RpcError) and error.status in AUTH_STATUSES:
+                raise
 
     async def post(self, visit: Visit) -> web.StreamResponse:
         _require(visit, hdrs.METH_POST)

@@ -66,6 +66,9 @@ class Route:
         view.wrap(partial(self._tasks.facing, view, client) if self._tasks else None, self._filtered)
         return view
 
+    async def try_handshake(self, caller: Caller) -> None:
+        await self._server.try_handshake(caller)
+
     async def _open_legacy(self, hello: Hello, caller: Caller, audience: Audience) -> Session:
         if self._tasks:
             return await self._tasks.open(hello, caller, audience)

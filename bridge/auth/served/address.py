@@ -4,7 +4,8 @@ from urllib.parse import quote
 
 from aiohttp import hdrs, web
 
-ENDPOINTS = ("/mcp/sse", "/mcp", "/sse")
+ENDPOINTS = ("/mcp", "/sse")
+SSE_QUERY = "transport=sse"
 RESOURCE_METADATA = "/.well-known/oauth-protected-resource"
 ISSUER_METADATA = "/.well-known/oauth-authorization-server"
 
@@ -32,5 +33,4 @@ class Address:
 
 def endpoint_of(request: web.BaseRequest) -> str:
     """The one that this request's client was given. A client that posts to /messages began at /sse."""
-    path = request.path.rstrip("/")
-    return next((end for end in ENDPOINTS if path.endswith(end)), "/sse")
+    return "/mcp" if request.path.rstrip("/").endswith("/mcp") else "/sse"

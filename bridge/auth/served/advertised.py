@@ -10,7 +10,7 @@ from bridge.auth.login.addresses import covers
 from bridge.auth.login.challenge import Challenge
 from bridge.auth.login.discovery import first_with, provoke
 from bridge.auth.login.web import Web
-from bridge.auth.served.address import ISSUER_METADATA, RESOURCE_METADATA
+from bridge.auth.served.address import ISSUER_METADATA, RESOURCE_METADATA, SSE_QUERY
 from bridge.config import ServerSettings
 from bridge.protocol.errors import Unreachable
 from bridge.system.network import Network
@@ -26,11 +26,11 @@ async def mismatch(settings: ServerSettings, public_endpoint: str, challenge: Ch
         places = [*([named] if named else []), *resource_places(web.server)]
         if reply := await first_with(web, [f"{web.server.origin()}{path}" for path in places], "resource"):
             resource = str(reply.body["resource"])
-    if resource is None or covers(resource, URL(public_endpoint)):
+    if resource is None or _fits(resource, public_endpoint):
         return None
     problem = f"The server advertises the resource {_shown(resource)}, so clients of {public_endpoint} will not log in."
-    if covers(resource, URL(below := public_endpoint.removesuffix("/sse") + "/mcp/sse")):
-        return f"{problem} Give HTTP+SSE clients the address {below}"
+    if _fits(resource, other := public_endpoint.removesuffix("/sse") + "/mcp"):
+        return f"{problem} Give HTTP+SSE clients the address {other}?{SSE_QUERY}"
     return (
         f"{problem} Set the server's resource address to the bridge's; or serve the bridge at the advertised address, "
         "with --public-url; or let the bridge check tokens itself, with --issuer; or let it log in, with --login"
@@ -54,6 +54,11 @@ def path_in(address: object) -> str | None:
         if isinstance(address, str) and (url := URL(address)).absolute:
             return url.raw_path
     return None
+
+
+def _fits(resource: str, endpoint: str) -> bool:
+    """The strictest clients take the endpoint itself or its origin, and no path between them."""
+    return covers(resource, url := URL(endpoint)) and URL(resource).path.rstrip("/") in ("", url.path)
 
 
 def _shown(resource: str) -> str:

@@ -51,7 +51,8 @@ class Relay:
         """The client is about to log in. If it balks, only the log can tell the operator why."""
         if challenge := read_challenge(response.status, response.headers.getall(hdrs.WWW_AUTHENTICATE, ())):
             self._named = path_in(challenge.metadata_url) or self._named
-            if (endpoint := endpoint_of(request)) not in self._compared and not request.query:
+            # Only the first request of an HTTP+SSE client shows which address it was given.
+            if (endpoint := endpoint_of(request)) not in self._compared and "session_id" not in request.query:
                 self._compared.add(endpoint)
                 self._jobs.start(self._compare(self._address.base(request) + endpoint, challenge))
 

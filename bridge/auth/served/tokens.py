@@ -20,7 +20,6 @@ _ALGORITHMS = (*(kind + bits for kind in ("RS", "PS", "ES") for bits in ("256", 
 _SKEW_SECONDS = 60
 """How far the issuer's clock may be ahead. Expiry gets no such grace."""
 _UNREADABLE = (JoseError, ValueError, LookupError, TypeError, AttributeError, RecursionError)
-_EXPIRED = "The token has expired"
 
 
 class _Registry(jws.JWSRegistry):
@@ -42,16 +41,18 @@ class Tokens:
 
     async def holder(self, token: str, audiences: Callable[[], Sequence[str]]) -> tuple[str, ...]:
         """The issuer, the subject and the OAuth client."""
-        if (checked := self._checked.get(digest := fingerprint(token))) is not None:
-            await self.issuer.refresh()
-        if checked is None or checked.keys is not self.issuer.keys:
-            claims = await self._signed_claims(token)
+        if (digest := fingerprint(token)) not in self._checked:
+            self._parse(token)  # so that what is no token at all never waits for the issuer
+        await self.issuer.refresh()
+        if (checked := self._checked.get(digest)) is None or checked.keys is not self.issuer.keys:
+            signed, claims = self._parse(token)
+            await self._check_signature(signed)
             checked = self._checked[digest] = _Checked(self._read(claims, audiences()), claims["exp"], self.issuer.keys)
         if checked.expires_at <= time.time():
-            raise BadToken(_EXPIRED)
+            raise BadToken("The token has expired")
         return checked.holder
 
-    async def _signed_claims(self, token: str) -> dict[str, Any]:
+    def _parse(self, token: str) -> tuple[jws.CompactSignature, dict[str, Any]]:
         try:
             signed = jws.extract_compact(token.encode(), registry=self._registry)
             algorithm, claims = signed.headers()["alg"], dict(json.loads(signed.payload))
@@ -59,13 +60,14 @@ class Tokens:
             raise BadToken("The credential is neither a known key nor a JWT") from None
         if algorithm not in _ALGORITHMS:
             raise BadToken("The token is not signed with a public-key algorithm")
-        await self.issuer.refresh()
+        return signed, claims
+
+    async def _check_signature(self, signed: jws.CompactSignature) -> None:
         if not self._verifies(signed):
             tried = self.issuer.keys
             await self.issuer.search()
             if self.issuer.keys is tried or not self._verifies(signed):
                 raise BadToken("The token is not signed with one of the issuer's keys")
-        return claims
 
     def _verifies(self, signed: jws.CompactSignature) -> bool:
         """Only the issuer's keys count, whatever key or address the token brings along."""
