@@ -59,6 +59,7 @@ async def test_keys_come_from_a_file_and_one_name_may_have_two(stage, tmp_path):
     ("content", "why"),
     [
         (None, "cannot be read"),
+        ("alice=${HOME}", "line 1: a file holds the key itself"),
         ("# nobody yet\n", "holds no key"),
         (f"alice={ALICE}\n{BOB}==\n", "line 2: write it as NAME=KEY"),
         (f"alice={ALICE}\nbob={ALICE}\n", "alice and bob have the same API key"),

@@ -55,6 +55,8 @@ def _read(file: str) -> Iterator[tuple[str, str]]:
         raise BadSetup("--api-key-file holds no key")
     for number, line in entries:
         try:
+            if "${" in line:
+                raise ValueError("a file holds the key itself, and no variable")
             yield named_key(line)
         except ValueError as error:
             raise BadSetup(f"--api-key-file, line {number}: {error}") from None

@@ -75,6 +75,8 @@ class Relay:
                 return await self._pass(request, target) if target else None
         except TRANSPORT_ERRORS as error:
             raise Unreachable(f"Cannot reach {self._server.origin()}: {cause_of(error)}", status=502) from None
+        except web.RequestPayloadError:
+            raise RpcError(INVALID_REQUEST, "The body does not match its length or encoding", status=400) from None
         finally:
             self._busy -= 1
 
@@ -141,6 +143,7 @@ class Relay:
 async def _whole(content: aiohttp.StreamReader, status: int) -> bytes:
     body = bytearray()
     async for chunk in content.iter_any():
-        if len(body := body + chunk) > _MOST_BYTES:
+        body += chunk
+        if len(body) > _MOST_BYTES:
             raise RpcError(INVALID_REQUEST, f"A body in a login may have at most {_MOST_BYTES} bytes", status=status)
     return bytes(body)

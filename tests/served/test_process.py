@@ -1,0 +1,33 @@
+"""The real command, with every log entry on."""
+
+import os
+import sys
+
+from yarl import URL
+
+from tests.kit.programs import PIPE, address_of, running
+from tests.kit.stage import BRIDGE
+from tests.kit.words import OLD, soon
+from tests.served.support import ALICE, AUDIENCE, BOB, KEYS, fetch, knock
+
+
+async def test_no_key_or_token_shows_in_a_debug_log(stage, issuer):
+    server, tokens = await stage.server(OLD), [issuer.token(), issuer.token(aud="elsewhere")]
+    flags = ["--port=0", "--log-level=debug", f"--issuer={issuer.url}", f"--audience={AUDIENCE}", "--pass-token"]
+    env = os.environ | {"MCP_BRIDGE_API_KEY": ",".join(KEYS)}
+    async with running(*BRIDGE, "serve", *flags, server.target["url"], stderr=PIPE, env=env) as bridge:
+        stage.address = URL(await address_of(bridge)).origin()
+        statuses = [(await knock(stage, given)).status for given in (ALICE, BOB, "secret-guess", *tokens)]
+        assert statuses == [200, 200, 401, 200, 401]
+        assert (await fetch(stage, "/mcp", "POST", query={"access_token": tokens[0]}))[0] == 401
+        bridge.terminate()
+        said = (await soon(bridge.stderr.read())).decode()
+    assert said.count("refused a caller") == 3
+    assert "secret-" not in said and "eyJ" not in said
+
+
+async def test_keys_alone_load_no_library_for_tokens():
+    code = "import sys, bridge.cli.serve, bridge.auth.served.gate; print(*sys.modules)"
+    async with running(sys.executable, "-c", code, stdout=PIPE) as python:
+        loaded = set((await soon(python.stdout.read())).decode().split())
+    assert "aiohttp" in loaded and not loaded & {"joserfc", "authlib", "cryptography", "bridge.auth.served.relay"}
