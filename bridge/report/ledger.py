@@ -39,9 +39,8 @@ Meter = Literal[
     "client_sessions", "server_sessions", "requests_in_flight", "parked_calls", "children", "cache_hits", "cache_misses"
 ]
 
-_QUESTIONS = {names.ELICIT, names.SAMPLE, names.LIST_ROOTS}
 _TASKS = {names.GET_TASK, names.UPDATE_TASK, names.CANCEL_TASK, names.TASK_RESULT, names.LIST_TASKS}
-_LABELS = names.REPEATABLE | names.SESSION_ONLY | names.MAY_ASK | _QUESTIONS | _TASKS | {names.LISTEN}
+_LABELS = names.REPEATABLE | names.SESSION_ONLY | names.MAY_ASK | names.QUESTIONS | _TASKS | {names.LISTEN}
 """A peer can make up any method, and each would be a time series."""
 _DEPRECATED = {names.LIST_ROOTS: ROOTS, names.SAMPLE: SAMPLING}
 _LONGEST_NAME = 100

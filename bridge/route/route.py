@@ -45,7 +45,8 @@ class Route:
             from bridge.translate.tasks import translator
 
             self._tasks = tasks = translator.Tasks(self._context)
-            self._passed, self._reversed = tasks.passing(self._passed), tasks.hosting(self._reversed)
+            self._passed = tasks.passing(self._passed, self._reverse.in_rounds)
+            self._reversed = tasks.hosting(self._reversed)
         self._filtered: Callable[[Call], Call] | None = None
         if settings.allow_tool or settings.deny_tool:
             from bridge.route.tools import ToolFilter

@@ -27,6 +27,13 @@ class Upstream(Service, Protocol):
     def accepted(self, caller: Caller) -> bool: ...
 
 
+def demanded_extensions(error: PeerError) -> list[str]:
+    if error.code != MISSING_CAPABILITY:
+        return []
+    required = as_object((as_object(error.data) or {}).get("requiredCapabilities")) or {}
+    return list(as_object(required.get("extensions")) or ())
+
+
 @dataclass(frozen=True, slots=True)
 class Context:
     settings: ServerSettings
@@ -38,12 +45,10 @@ class Context:
 
     def explain(self, error: PeerError) -> None:
         """Name the flag in a modern server's demand for an extension that the bridge holds back."""
-        if error.code == MISSING_CAPABILITY:
-            required = as_object((as_object(error.data) or {}).get("requiredCapabilities")) or {}
-            for extension in as_object(required.get("extensions")) or ():
-                if extension not in self.settings.extension:
-                    self.ledger.withheld(extension)
-                    error.message += f" (the bridge needs --extension {extension} to let that through)"
+        for extension in demanded_extensions(error):
+            if extension not in self.settings.extension:
+                self.ledger.withheld(extension)
+                error.message += f" (the bridge needs --extension {extension} to let that through)"
 
     def declare(self, client: Hello, server: Revision) -> Json:
         """The client's capabilities, as a server of that revision is told them."""

@@ -204,3 +204,28 @@ async def test_a_server_without_the_extension_gets_a_plain_call(connect, params)
     assert "extensions" not in run.meta[NS + "clientCapabilities"]
     run.answer(**DONE)
     assert await call.result() == DONE
+
+
+@pytest.mark.parametrize("ends", [True, False])
+async def test_an_open_question_is_asked_again_in_the_callers_next_session(working, stage, ends):
+    first, server, jobs = await working(OLD, NEW, token="ann")
+    id = await start(first)
+    jobs.becomes("input_required", inputRequests={"a": elicit("A?")})
+    await first.sends("tasks/result", taskId=id)
+    await first.gets("elicitation/create")
+    if ends:
+        await first.http.delete(first.url, headers=first.headers)
+    second = await stage.client(token="ann")
+    blocked = await second.sends("tasks/result", taskId=id)
+    await (await second.gets("elicitation/create", message="A?")).answer(action="decline")
+    await server.gets("tasks/update", inputResponses={"a": {"action": "decline"}})
+    jobs.becomes("completed", result=DONE)
+    assert await blocked.result() == DONE | about(id)
+
+
+async def test_a_task_that_the_server_has_forgotten_is_unknown(working):
+    client, _, jobs = await working(OLD, NEW)
+    id = await start(client)
+    jobs.states.clear()
+    for method in ("tasks/result", "tasks/get"):
+        assert (await refusal(client, method, taskId=id))["code"] == -32602

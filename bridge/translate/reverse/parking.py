@@ -6,9 +6,10 @@ A call runs once. Each of its rounds has one outcome, which a repeated retry get
 import asyncio
 import hashlib
 import itertools
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Mapping
 
 from cachetools import TTLCache
+from msgspec import Raw
 
 from bridge.config import Limits
 from bridge.jobs import cancel_reason
@@ -49,11 +50,7 @@ class Parking:
         self._seconds, self._seal, self._tickets = limits.answer_timeout, seal, itertools.count(1)
         self._quota = Quota("calls that wait for answers", limits, "max_parked")
         self._parked: dict[str, _Parked] = {}
-        self._outcomes: TTLCache[str, Outcome] = TTLCache(
-            limits.max_replay_bytes,
-            self._seconds,
-            getsizeof=lambda outcome: weight(outcome.on_the_wire() if isinstance(outcome, RpcError) else outcome),
-        )
+        self._outcomes: TTLCache[str, Outcome] = TTLCache(limits.max_replay_bytes, self._seconds, getsizeof=size_of)
         self._orphans: set[asyncio.Task[Outcome]] = set()
 
     def count(self) -> int:
@@ -175,6 +172,10 @@ async def _outcome(run: Runner, call: Call) -> Outcome:
         call.wake()
 
 
+def size_of(outcome: Outcome) -> int:
+    return weight(outcome.on_the_wire() if isinstance(outcome, RpcError) else outcome)
+
+
 def _result(outcome: Outcome) -> Fields:
     if isinstance(outcome, RpcError):
         raise outcome.with_traceback(None)
@@ -182,13 +183,19 @@ def _result(outcome: Outcome) -> Fields:
 
 
 def _deliver(request: Request, call: Call) -> None:
-    """All of the answers or none. A question that is left out is asked again."""
-    given = request.params.get("inputResponses", NULL)
-    if (answers := {} if given == NULL else as_object(given)) is None:
+    """A question that is left out is asked again."""
+    if (given := request.params.get("inputResponses", NULL)) != NULL:
+        shown = {key: question for key, question in call.open_questions().items() if question.shown}
+        for key, answer in read_answers(given, {key: question.method for key, question in shown.items()}).items():
+            shown[key].settle(answer)
+
+
+def read_answers(given: Raw | None, awaited: Mapping[str, str]) -> dict[str, Fields]:
+    """All of the answers or none. `awaited` has each open question's method, and any other answer is ignored."""
+    if (answers := as_object(given)) is None:
         raise RpcError(INVALID_PARAMS, "inputResponses must be an object")
-    answered = [(key, question) for key, question in call.open_questions().items() if key in answers and question.shown]
-    for key, question in answered:
-        if why := answer_fault(question.method, answers[key]):
+    answered = [key for key in awaited if key in answers]
+    for key in answered:
+        if why := answer_fault(awaited[key], answers[key]):
             raise RpcError(INVALID_PARAMS, f"Invalid inputResponses[{key!r}]: {why}")
-    for key, question in answered:
-        question.settle(as_object(answers[key]) or {})
+    return {key: as_object(answers[key]) or {} for key in answered}

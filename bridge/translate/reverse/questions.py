@@ -10,8 +10,6 @@ from bridge.protocol.revisions import MODERN, Revision
 from bridge.translate.context import Context
 from bridge.translate.reverse.call import Call, Question, undeclared
 
-_QUESTIONS = (names.ELICIT, names.SAMPLE, names.LIST_ROOTS)
-
 
 class Switchboard:
     def __init__(self, context: Context, capabilities: Json) -> None:
@@ -53,7 +51,7 @@ class Switchboard:
 
     def check(self, origin: Call | None, method: str, params: Fields) -> None:
         """Refuse at once what the client cannot answer."""
-        if method not in _QUESTIONS:
+        if method not in names.QUESTIONS:
             raise RpcError(METHOD_NOT_FOUND, f"A {MODERN.name} client cannot be asked {method}")
         if required := required_capability(method, params, self._capabilities):
             suspects = [origin] if origin else self._calls

@@ -29,7 +29,7 @@ from bridge.translate.reverse.call import Call
 from bridge.translate.reverse.client import Client, Clients
 from bridge.translate.reverse.lane import Lane
 from bridge.translate.reverse.listeners import Listener
-from bridge.translate.reverse.parking import ROUND_FIELDS, Parking
+from bridge.translate.reverse.parking import ROUND_FIELDS, Parking, Runner
 from bridge.translate.reverse.seats import Seat, Seats
 
 _UNMEANT = (*ROUND_FIELDS, "task")
@@ -54,6 +54,10 @@ class Reverse:
             return await self._resume(request, caller, client, sink)
         call = Call(request, caller, client, sink)
         return await (self._parking.begin(call, self._run) if call.may_ask else self._run(call))
+
+    async def in_rounds(self, run: Runner, request: Request, caller: Caller) -> Fields:
+        """For other work than a legacy server's call. The questions that it puts become round trips all the same."""
+        return await self._parking.begin(Call(request, caller, self._clients.of(request.meta), DEAF), run)
 
     async def _resume(self, request: Request, caller: Caller, client: Client, sink: Sink) -> Fields:
         discover = own_request(names.DISCOVER, request)

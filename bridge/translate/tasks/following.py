@@ -3,19 +3,18 @@
 import asyncio
 
 from bridge.protocol import names
-from bridge.protocol.convert.edits import Lost
+from bridge.protocol.convert.edits import Lost, without
 from bridge.protocol.convert.questions import convert_answer, convert_question, required_capability
 from bridge.protocol.convert.results import convert_result
-from bridge.protocol.errors import METHOD_NOT_FOUND, PeerError, RpcError, modern_form
+from bridge.protocol.errors import PeerError, modern_form
 from bridge.protocol.interfaces import Audience, Caller, Request, Session, Sink
 from bridge.protocol.modern import COMPLETE, without_meta_key
 from bridge.protocol.raw import Fields, Json, fields
 from bridge.protocol.revisions import MODERN
+from bridge.translate.reverse.call import undeclared
 from bridge.translate.tasks import wire
 from bridge.translate.tasks.patience import briefly, persist
 from bridge.translate.tasks.task import Task
-
-_QUESTIONS = (names.ELICIT, names.SAMPLE, names.LIST_ROOTS)
 
 
 class Follower:
@@ -91,7 +90,7 @@ class Host(Follower):
 
     async def _modern_outcome(self) -> Fields:
         try:
-            result = wire.without(await self.outcome(), "resultType")
+            result = without(await self.outcome(), "resultType")
         except PeerError as error:
             raise modern_form(error) from None
         return convert_result(names.CALL_TOOL, result, MODERN, self._lost) | {"resultType": COMPLETE}
@@ -108,8 +107,8 @@ class Host(Follower):
     async def _put(self, method: str, params: Fields) -> Fields:
         if self.task is None:  # before the creation a question is a round trip, like that of any call
             return await super()._put(method, params)
-        if method not in _QUESTIONS or required_capability(method, params, self._capabilities):
-            raise RpcError(METHOD_NOT_FOUND, f"The client did not declare the capability for this {method}")
+        if method not in names.QUESTIONS or required_capability(method, params, self._capabilities):
+            raise undeclared(method)
         params, restore = convert_question(method, params, MODERN, self._lost, self._capabilities)
         answer = restore(await self.task.ask(method, params))
         return convert_answer(method, answer, self._session.greeting.revision, self._lost)

@@ -8,7 +8,8 @@ from typing import Protocol
 
 from bridge.protocol import names
 from bridge.protocol.convert.capabilities import runs_tasks
-from bridge.protocol.errors import INVALID_PARAMS, RpcError
+from bridge.protocol.convert.edits import without
+from bridge.protocol.errors import INVALID_PARAMS, PeerError, RpcError
 from bridge.protocol.handshake import Greeting
 from bridge.protocol.interfaces import Call, Caller, Request, Sink
 from bridge.protocol.message import with_meta
@@ -46,9 +47,7 @@ class LegacyFace:
         return caller.id or self
 
     async def call(self, request: Request, caller: Caller, sink: Sink) -> Fields:
-        method = request.method
-        if wire.HANDLE_KEY in request.meta:
-            request = Request(method, request.params, wire.without(request.meta, wire.HANDLE_KEY))
+        method, request = request.method, wire.unmarked(request)
         as_a_task = method == names.CALL_TOOL and request.params.get("task", NULL) != NULL
         if not (as_a_task or method == names.LIST_TOOLS or method.startswith("tasks/")):
             return await self._send(request, caller, sink)
@@ -99,7 +98,7 @@ class LegacyFace:
         )
         task.on_notification = lambda method, params: self._client.notify(method, wire.related(params, task.id))
         meta = request.meta | {wire.HANDLE_KEY: raw(task.id)}
-        task.run(partial(self._send, Request(request.method, wire.without(request.params, "task"), meta), caller, task))
+        task.run(partial(self._send, Request(request.method, without(request.params, "task"), meta), caller, task))
         try:
             with suppress(TimeoutError):
                 async with asyncio.timeout(_CREATION_SECONDS):
@@ -126,35 +125,42 @@ class LegacyFace:
                 self._client.notify(names.TASK_STATUS, _state(task))
 
     async def _result(self, task: Task, sink: Sink) -> Fields:
+        failures: list[RpcError] = []
+
+        async def relay(key: str, question: Question) -> None:
+            try:
+                answer = await sink.ask(question.method, wire.related(question.params, task.id))
+                task.answer(key, without_meta_key(answer, names.RELATED_TASK_KEY))
+            except PeerError as refusal:
+                task.answer(key, refusal)
+            except RpcError as failure:  # this request fails, and the question waits for the next
+                failures.append(failure)
+                question.session = None
+                task.changed()
+
         def relay_questions() -> None:
-            if task.readers[-1] is sink:  # the stream of an earlier request may have broken
+            if task.readers[-1] is sink and not failures:  # the stream of an earlier request may have broken
                 for key, question in task.questions.items():
-                    question.relay = question.relay or self._registry.jobs.start(_relay(task, key, question, sink))
+                    if question.session is not self:
+                        if question.relay:
+                            question.relay.cancel()
+                        question.session, question.relay = self, self._registry.jobs.start(relay(key, question))
 
         task.readers.append(sink)
         task.watchers.add(relay_questions)
         try:
             relay_questions()
-            await task.until(lambda: task.outcome is not None)
+            await task.until(lambda: task.outcome is not None or failures)
         finally:
             task.readers.remove(sink)
             task.watchers.discard(relay_questions)
             task.changed()
+        if task.outcome is None:
+            raise failures[0]
         task.collected()
         if isinstance(task.outcome, RpcError):
             raise task.outcome.with_traceback(None)
-        return wire.related(task.outcome or {}, task.id)
-
-
-async def _relay(task: Task, key: str, question: Question, sink: Sink) -> None:
-    answer: Fields | RpcError
-    try:
-        answer = without_meta_key(
-            await sink.ask(question.method, wire.related(question.params, task.id)), names.RELATED_TASK_KEY
-        )
-    except RpcError as error:
-        answer = error
-    task.answer(key, answer)
+        return wire.related(task.outcome, task.id)
 
 
 def _status(task: Task) -> str:

@@ -1,104 +1,35 @@
-"""Tasks as a modern client sees them: hosted above the reverse adapter, or passed to a modern server."""
+"""Tasks as a modern client sees them, where the server is legacy. It sits above the reverse adapter."""
 
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
 
 from bridge.protocol import names
-from bridge.protocol.convert.questions import answer_fault
+from bridge.protocol.convert.edits import without
 from bridge.protocol.errors import (
-    INVALID_PARAMS,
-    MISSING_CAPABILITY,
-    OverLimit,
-    PeerError,
     RpcError,
-    missing_capability,
 )
 from bridge.protocol.interfaces import DEAF, Call, Caller, Request, Sink
 from bridge.protocol.message import with_meta
-from bridge.protocol.modern import COMPLETE, own_request, result_type
-from bridge.protocol.raw import TRUE, Fields, as_object, as_string, fields, load, raw
+from bridge.protocol.modern import COMPLETE, own_request
+from bridge.protocol.raw import TRUE, Fields, as_object, as_string, fields, raw
 from bridge.translate.context import Context
+from bridge.translate.reverse.parking import read_answers
 from bridge.translate.tasks import wire
-from bridge.translate.tasks.ownership import Ownership
-from bridge.translate.tasks.registry import Claim, Registry
+from bridge.translate.tasks.registry import Registry
 from bridge.translate.tasks.task import Task, hosted
-
-_ABOUT_A_TASK = (names.GET_TASK, names.UPDATE_TASK, names.CANCEL_TASK)
-
-
-def _demand_extension(request: Request) -> None:
-    if not wire.declares(request):
-        raise missing_capability({"extensions": {names.TASKS_EXTENSION: {}}})
-
-
-def _watched(request: Request) -> list[str]:
-    """The tasks that a listen request names."""
-    ids = load((as_object(request.params.get("notifications")) or {}).get("taskIds"))
-    if not ids:
-        return []
-    if not isinstance(ids, list) or not all(isinstance(id, str) for id in ids):
-        raise RpcError(INVALID_PARAMS, "params.notifications.taskIds must be an array of strings")
-    _demand_extension(request)
-    return list(dict.fromkeys(ids))
-
-
-def _watching(params: Fields, ids: list[str]) -> Fields:
-    return params | fields(notifications=(as_object(params.get("notifications")) or {}) | fields(taskIds=ids))
-
-
-class Passing:
-    """In front of a modern server."""
-
-    def __init__(self, context: Context, registry: Registry, send: Call) -> None:
-        self._registry, self._send = registry, send
-        self._ownership = Ownership(registry, context.server.is_http, "ttlMs")
-
-    async def call(self, request: Request, caller: Caller, sink: Sink) -> Fields:
-        if request.method in _ABOUT_A_TASK:
-            _demand_extension(request)
-            return await self._ownership.ask(self._send, caller.id, request, caller, sink)
-        if request.method in (names.TASK_RESULT, names.LIST_TASKS):
-            raise wire.unknown_method(request.method)
-        if request.method == names.CALL_TOOL and wire.declares(request):
-            return await self._call_tool(request, caller, sink)
-        if request.method == names.LISTEN and (ids := _watched(request)):
-            own = [id for id in ids if self._ownership.allows(caller.id, caller, id)]
-            request = Request(request.method, _watching(request.params, own), request.meta, request.mirrored)
-        return await self._send(request, caller, sink)
-
-    async def _call_tool(self, request: Request, caller: Caller, sink: Sink) -> Fields:
-        try:
-            claim = Claim(self._registry, caller.id)
-        except OverLimit as refusal:  # whatever needs no task still works
-            try:
-                return await self._send(wire.declaring(request, False), caller, sink)
-            except PeerError as error:
-                raise refusal if error.code == MISSING_CAPABILITY else error from None
-        try:
-            result = await self._send(request, caller, sink)
-            if result_type(result) == "task":
-                self._ownership.record(claim, result)
-            return result
-        finally:
-            if not claim.id:
-                claim.drop()
 
 
 class Hosting:
-    """In front of the reverse adapter."""
-
     def __init__(self, context: Context, registry: Registry, send: Call) -> None:
         self._server, self._registry, self._send = context.server, registry, send
 
     async def call(self, request: Request, caller: Caller, sink: Sink) -> Fields:
-        if request.method in _ABOUT_A_TASK:
+        if wire.is_about_a_task(request):
             return await self._serve(request, caller)
-        if request.method in (names.TASK_RESULT, names.LIST_TASKS):
-            raise wire.unknown_method(request.method)
         if request.method == names.CALL_TOOL:
             return await self._call_tool(request, caller, sink)
-        if request.method == names.LISTEN and (ids := _watched(request)):
+        if request.method == names.LISTEN and (ids := wire.watched(request)):
             watch = _Watch(sink, [task for id in ids if (task := hosted(self._registry, caller.id, id))])
             try:
                 return await self._send(request, caller, watch)
@@ -107,7 +38,7 @@ class Hosting:
         return await self._send(request, caller, sink)
 
     async def _call_tool(self, request: Request, caller: Caller, sink: Sink) -> Fields:
-        meta = wire.without(request.meta, wire.HANDLE_KEY) | ({wire.HANDLE_KEY: TRUE} if wire.declares(request) else {})
+        meta = without(request.meta, wire.HANDLE_KEY) | ({wire.HANDLE_KEY: TRUE} if wire.declares(request) else {})
         result = await self._send(Request(request.method, request.params, meta, request.mirrored), caller, sink)
         id = as_string((as_object(result.get("task")) or {}).get("taskId"))
         if id is None or "content" in result:
@@ -118,8 +49,8 @@ class Hosting:
             self._registry.jobs.start(
                 self._keep_seat(task, own_request(names.LISTEN, request, fields(notifications={})))
             )
-        task.meta |= as_object(result.get("_meta")) or {}
-        return with_meta(_summary(task) | fields(resultType="task"), wire.without(task.meta, names.RELATED_TASK_KEY))
+        task.meta |= wire.meta_of(result)
+        return with_meta(_summary(task) | fields(resultType="task"), without(task.meta, names.RELATED_TASK_KEY))
 
     async def _keep_seat(self, task: Task, listen_to_nothing: Request) -> None:
         """A session with a listener is never idle, so the caller's later calls find the one that has the task."""
@@ -133,7 +64,6 @@ class Hosting:
         listening.cancel()
 
     async def _serve(self, request: Request, caller: Caller) -> Fields:
-        _demand_extension(request)
         task = hosted(self._registry, caller.id, wire.asked_id(request))
         if task is None or not self._server.accepted(caller):
             # The server looks at the credential. If it has become modern, the task may be its own.
@@ -147,12 +77,13 @@ class Hosting:
             if task.outcome is not None:
                 task.collected()
         elif request.method == names.UPDATE_TASK:
-            _deliver(task, request)
+            awaited = {key: question.method for key, question in task.questions.items()}
+            for key, answer in read_answers(request.params.get("inputResponses"), awaited).items():
+                task.answer(key, answer)
         else:
             task.caller = caller
             await task.cancel()
-        identity = {key: value for key, value in task.meta.items() if key == names.SERVER_KEY}
-        return with_meta(result | {"resultType": COMPLETE}, identity)
+        return with_meta(result | {"resultType": COMPLETE}, wire.identity(task.meta))
 
 
 class _Watch:
@@ -166,7 +97,7 @@ class _Watch:
     def notify(self, method: str, params: Fields) -> None:
         if method != names.ACKNOWLEDGED:
             return self._sink.notify(method, params)
-        self._sink.notify(method, _watching(params, [task.id for task in self._watchers]))
+        self._sink.notify(method, wire.watching(params, [task.id for task in self._watchers]))
         for task, watcher in self._watchers.items():
             task.watchers.add(watcher)
             if task.status == "working":
@@ -185,18 +116,6 @@ class _Watch:
     def close(self) -> None:
         for task, watcher in self._watchers.items():
             task.watchers.discard(watcher)
-
-
-def _deliver(task: Task, request: Request) -> None:
-    """All of the answers or none. One that nothing waits for is ignored."""
-    if (answers := as_object(request.params.get("inputResponses"))) is None:
-        raise RpcError(INVALID_PARAMS, "inputResponses must be an object")
-    awaited = [key for key in answers if key in task.questions]
-    for key in awaited:
-        if why := answer_fault(task.questions[key].method, answers[key]):
-            raise RpcError(INVALID_PARAMS, f"Invalid inputResponses[{key!r}]: {why}")
-    for key in awaited:
-        task.answer(key, as_object(answers[key]) or {})
 
 
 def _summary(task: Task) -> Fields:

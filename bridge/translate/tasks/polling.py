@@ -1,4 +1,4 @@
-"""A modern server's task as one blocking call. It sits beneath the forward adapter."""
+"""A modern server's task as one blocking call."""
 
 import asyncio
 from contextlib import suppress
@@ -7,7 +7,7 @@ from bridge.jobs import Jobs
 from bridge.protocol import names
 from bridge.protocol.errors import INVALID_PARAMS, Interrupted, OverLimit, PeerError, RpcError, UpstreamFailure
 from bridge.protocol.interfaces import DEAF, Caller, Deaf, Request, Sink
-from bridge.protocol.modern import COMPLETE, own_request, result_type, without_meta_key
+from bridge.protocol.modern import COMPLETE, own_request, without_meta_key
 from bridge.protocol.raw import Fields, as_object, as_string, fields, load
 from bridge.translate.context import Context
 from bridge.translate.forward.rounds import answer_all
@@ -19,21 +19,13 @@ _DEFAULT_MS, _SHORTEST_MS = 500, 20
 _WORTH_A_STREAM_MS = 1000
 
 
-async def call_to_the_end(context: Context, task: Task | None, request: Request, caller: Caller, sink: Sink) -> Fields:
-    """`task` is the one that the client was given for this call, if any."""
-    request = wire.declaring(request, True)
-    result = await context.server.call(request, caller, sink)
-    if result_type(result) != "task":
-        return result
-    return await _Poller(context, task, request, caller, sink, result).follow()
-
-
-class _Poller(Deaf):
+class Poller(Deaf):
     """Also the sink of the stream on which the server may push the task's state."""
 
     def __init__(
         self, context: Context, task: Task | None, call: Request, caller: Caller, sink: Sink, created: Fields
     ) -> None:
+        """`task` is the one that the client was given for this call, if any."""
         self._context, self._task, self._call, self._caller, self._sink = context, task, call, caller, sink
         self._id, self._jobs = wire.given_id(created), Jobs()
         self._interval = _DEFAULT_MS
@@ -79,9 +71,12 @@ class _Poller(Deaf):
         try:
             return await self._look()
         except PeerError as error:
-            if error.code == INVALID_PARAMS:
-                raise
-            raise UpstreamFailure(error.message) from None  # it is about this poll, and the task goes on
+            if error.code != INVALID_PARAMS:
+                raise UpstreamFailure(error.message) from None  # it is about this poll, and the task goes on
+            self._ended = True
+            if self._task:  # the server has forgotten it
+                self._task.drop()
+            raise
 
     async def _look_for_the_client(self) -> None:
         await self._look()

@@ -88,7 +88,7 @@ class TaskSession(TaskTools):
 
     async def _call_tool(self, request: Request, caller: Caller, sink: Sink) -> Fields:
         takes_tasks = self._hello.revision is MODERN and wire.HANDLE_KEY in request.meta
-        request = Request(request.method, request.params, wire.without(request.meta, wire.HANDLE_KEY))
+        request = wire.unmarked(request)
         if not self._runs_tasks:
             return await self._session.call(request, caller, sink)
         if self._dispatcher.tools_changed:

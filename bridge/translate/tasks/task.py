@@ -10,11 +10,13 @@ from dataclasses import dataclass, field
 from datetime import UTC, datetime
 
 from bridge.log import log
+from bridge.protocol.convert.edits import without
 from bridge.protocol.errors import INTERNAL_ERROR, INVALID_PARAMS, PeerError, Refused, RpcError
 from bridge.protocol.interfaces import Caller, Sink
-from bridge.protocol.raw import NULL, Fields, as_object, fields, weight
+from bridge.protocol.raw import NULL, Fields, fields
+from bridge.translate.reverse.parking import size_of
 from bridge.translate.tasks.registry import Claim, Registry
-from bridge.translate.tasks.wire import TaskCancelled, milliseconds, unknown_task, without
+from bridge.translate.tasks.wire import TaskCancelled, meta_of, milliseconds, unknown_task
 
 _POLL_MS = 1000
 _LOOK_SECONDS = 5
@@ -30,6 +32,8 @@ class Question:
     params: Fields
     answer: asyncio.Future[Fields | RpcError] = field(default_factory=asyncio.Future)
     relay: asyncio.Task[None] | None = None
+    session: object = None
+    """The legacy session in which it is being asked."""
 
 
 class Task(Claim):
@@ -85,7 +89,7 @@ class Task(Claim):
 
     def begin(self, created: Fields, look_again: Callable[[], Awaitable[object]]) -> None:
         """The server has made a task of its own, whose lifetime counts from now."""
-        self.meta, self.look_again = as_object(created.get("_meta")) or {}, look_again
+        self.meta, self.look_again = meta_of(created), look_again
         self.on_the_server, self._born = True, time.monotonic()
         self.touch()
 
@@ -143,7 +147,7 @@ class Task(Claim):
         for key in list(self.questions):
             self.answer(key, RpcError(INTERNAL_ERROR, "The task has ended"))
         if not self.dropped:
-            self._registry.weigh(self, weight(outcome.on_the_wire() if isinstance(outcome, RpcError) else outcome))
+            self._registry.weigh(self, size_of(outcome))
         self.changed()
 
     def _stop(self, outcome: RpcError) -> None:

@@ -3,6 +3,7 @@
 from contextlib import suppress
 
 from bridge.protocol import names
+from bridge.protocol.convert.edits import without
 from bridge.protocol.errors import INTERNAL_ERROR, TASKS_HINT, PeerError, RpcError
 from bridge.protocol.interfaces import Caller, Request, Session, Sink
 from bridge.protocol.raw import TRUE, Fields, as_array, as_object, as_string, raw
@@ -23,9 +24,7 @@ class TaskTools:
             raise wire.unknown_method(request.method)
         result = await self._relay(request, caller, sink)
         if request.method == names.LIST_TOOLS and (tools := as_array(result.get("tools"))):
-            result["tools"] = raw(
-                [wire.without(tool, "execution") if (tool := as_object(each)) else each for each in tools]
-            )
+            result["tools"] = raw([without(tool, "execution") if (tool := as_object(each)) else each for each in tools])
         return result
 
     async def _relay(self, request: Request, caller: Caller, sink: Sink) -> Fields:
@@ -66,4 +65,4 @@ class TaskTools:
 
 def _plain(request: Request) -> Request:
     """A receiver that declares no tasks ignores `task`."""
-    return Request(request.method, wire.without(request.params, "task"), request.meta)
+    return Request(request.method, without(request.params, "task"), request.meta)

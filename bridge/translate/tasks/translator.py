@@ -4,14 +4,16 @@ from bridge.protocol import names
 from bridge.protocol.convert.capabilities import runs_tasks
 from bridge.protocol.handshake import Greeting, Hello
 from bridge.protocol.interfaces import Audience, Call, Caller, Request, Session, Sink
+from bridge.protocol.modern import result_type
 from bridge.protocol.raw import Fields, as_string
 from bridge.protocol.revisions import MODERN, Feature
 from bridge.translate.context import Context
 from bridge.translate.tasks import wire
 from bridge.translate.tasks.dispatch import Dispatcher
 from bridge.translate.tasks.legacy_face import LegacyFace, View
-from bridge.translate.tasks.modern_face import Hosting, Passing
-from bridge.translate.tasks.polling import call_to_the_end
+from bridge.translate.tasks.modern_face import Hosting
+from bridge.translate.tasks.passing import InRounds, Passing
+from bridge.translate.tasks.polling import Poller
 from bridge.translate.tasks.registry import Registry
 from bridge.translate.tasks.session import TaskSession
 from bridge.translate.tasks.task import Task
@@ -36,11 +38,15 @@ class Tasks:
         if request.method != names.CALL_TOOL:
             return await self._context.server.call(request, caller, sink)
         task = self._registry.by_handle(as_string(request.meta.get(wire.HANDLE_KEY)))
-        request = Request(request.method, request.params, wire.without(request.meta, wire.HANDLE_KEY))
-        return await call_to_the_end(self._context, task if isinstance(task, Task) else None, request, caller, sink)
+        request = wire.declaring(wire.unmarked(request), True)
+        result = await self._context.server.call(request, caller, sink)
+        if result_type(result) != "task":
+            return result
+        hosted = task if isinstance(task, Task) else None
+        return await Poller(self._context, hosted, request, caller, sink, result).follow()
 
-    def passing(self, send: Call) -> Call:
-        return Passing(self._context, self._registry, send).call
+    def passing(self, send: Call, in_rounds: InRounds) -> Call:
+        return Passing(self._context, self._registry, send, in_rounds).call
 
     def hosting(self, send: Call) -> Call:
         return Hosting(self._context, self._registry, send).call

@@ -1,10 +1,18 @@
 """The small things that both designs of tasks say."""
 
 from bridge.protocol import names
-from bridge.protocol.errors import INTERNAL_ERROR, INVALID_PARAMS, METHOD_NOT_FOUND, RpcError, UpstreamFailure
+from bridge.protocol.convert.edits import without
+from bridge.protocol.errors import (
+    INTERNAL_ERROR,
+    INVALID_PARAMS,
+    METHOD_NOT_FOUND,
+    RpcError,
+    UpstreamFailure,
+    missing_capability,
+)
 from bridge.protocol.interfaces import Request
 from bridge.protocol.message import with_meta
-from bridge.protocol.raw import NULL, Fields, as_number, as_object, as_string, fields, raw
+from bridge.protocol.raw import NULL, Fields, as_number, as_object, as_string, fields, load, raw
 
 TERMINAL = frozenset({"completed", "failed", "cancelled"})
 HANDLE_KEY = "mcp-compat-bridge/task"
@@ -26,8 +34,37 @@ def declaring(request: Request, takes_tasks: bool) -> Request:
     return Request(request.method, request.params, meta, request.mirrored)
 
 
-def without(holder: Fields, *keys: str) -> Fields:
-    return {key: value for key, value in holder.items() if key not in keys}
+def unmarked(request: Request) -> Request:
+    return Request(request.method, request.params, without(request.meta, HANDLE_KEY), request.mirrored)
+
+
+def _demand_extension(request: Request) -> None:
+    if not declares(request):
+        raise missing_capability({"extensions": {names.TASKS_EXTENSION: {}}})
+
+
+def is_about_a_task(request: Request) -> bool:
+    """For a modern client's request. One that it may not make is refused."""
+    if request.method in (names.TASK_RESULT, names.LIST_TASKS):
+        raise unknown_method(request.method)
+    if about := request.method in (names.GET_TASK, names.UPDATE_TASK, names.CANCEL_TASK):
+        _demand_extension(request)
+    return about
+
+
+def watched(request: Request) -> list[str]:
+    """The tasks that a listen request names."""
+    ids = load((as_object(request.params.get("notifications")) or {}).get("taskIds"))
+    if not ids:
+        return []
+    if not isinstance(ids, list) or not all(isinstance(id, str) for id in ids):
+        raise RpcError(INVALID_PARAMS, "params.notifications.taskIds must be an array of strings")
+    _demand_extension(request)
+    return list(dict.fromkeys(ids))
+
+
+def watching(params: Fields, ids: list[str]) -> Fields:
+    return params | fields(notifications=(as_object(params.get("notifications")) or {}) | fields(taskIds=ids))
 
 
 def asked_id(request: Request) -> str:
@@ -56,14 +93,21 @@ def with_ttl(task: Fields) -> Fields:
     return {"ttl": NULL} | task
 
 
+def meta_of(holder: Fields) -> Fields:
+    return as_object(holder.get("_meta")) or {}
+
+
+def identity(meta: Fields) -> Fields:
+    """The part of a creation's `_meta` that every later result repeats."""
+    return {key: value for key, value in meta.items() if key == names.SERVER_KEY}
+
+
 def related_id(holder: Fields) -> str | None:
-    meta = as_object(holder.get("_meta")) or {}
-    return as_string((as_object(meta.get(names.RELATED_TASK_KEY)) or {}).get("taskId"))
+    return as_string((as_object(meta_of(holder).get(names.RELATED_TASK_KEY)) or {}).get("taskId"))
 
 
 def related(holder: Fields, id: str) -> Fields:
-    meta = as_object(holder.get("_meta")) or {}
-    return with_meta(holder, meta | {names.RELATED_TASK_KEY: raw(fields(taskId=id))})
+    return with_meta(holder, meta_of(holder) | {names.RELATED_TASK_KEY: raw(fields(taskId=id))})
 
 
 def unknown_task() -> RpcError:
