@@ -29,6 +29,17 @@ async def test_three_copies_share_one_tab_and_one_refresh(protected, greets, per
     assert "secret-" not in log
 
 
+async def test_a_copy_that_waited_renews_a_token_that_is_due_already(protected, greets, person, issuer, logged):
+    await protected()
+    issuer.lifetime, first, link = 1e-6, await greets(DESKTOP), await person.sees_a_tab()
+    second = await greets()
+    while link not in [entry.get("link") for entry in logged]:
+        await (await second.client.sends("ping")).response()
+    await person.follows(link)
+    await asyncio.gather(first.result(), second.result())
+    assert person.tabs == [link]
+
+
 @pytest.mark.parametrize(("end", "tabs"), [("terminate", 1), ("kill", 2)])
 async def test_the_next_copy_finishes_the_login_of_one_that_ended(protected, greets, person, stage, end, tabs):
     await protected(drain_timeout=0.01)

@@ -138,6 +138,18 @@ async def test_a_server_with_no_login_is_said_to_want_a_key(protected, greets, p
     assert person.tabs == []
 
 
+@pytest.mark.parametrize(("header", "said"), [([], "Bad redirect"), (["X-Key: s3cret"], "HTTP 400")])
+async def test_a_refused_registration_is_quoted_unless_it_may_echo_a_key(stage, greets, issuer, header, said):
+    async def refuse(request):
+        if request.path == "/register":
+            return web.json_response({"error": request.headers.get("X-Key", "Bad redirect")}, status=400)
+        return web.Response(status=401) if request.path == "/mcp" else None
+
+    issuer.intercept = refuse
+    stage.bridge(None, url=f"{issuer.url}/mcp", login="browser", header=header)
+    assert f"({said})" in (await (await greets()).error())["message"]
+
+
 async def test_a_fixed_port_that_is_taken_is_named(protected, greets):
     with socket.create_server(("127.0.0.1", 0)) as taken:
         await protected(callback_port=(port := taken.getsockname()[1]))

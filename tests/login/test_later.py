@@ -181,3 +181,22 @@ async def test_a_silent_login_server_does_not_hold_a_client_up(logged_in, issuer
     stage.bridge(server, login="browser", login_wait=0.05)
     assert "has not answered yet" in (await (await greets()).error())["message"]
     woken.set()
+
+
+async def test_a_registration_that_nothing_vouches_for_is_made_again(logged_in, issuer, person, command):
+    _, server = await logged_in()
+    issuer.clients.clear()
+    logging_in = command("login", server.target["url"])
+    assert "is logged in" in await person.follows()
+    assert (await logging_in)[0] == 0
+
+
+async def test_a_scope_that_was_asked_for_and_not_granted_is_asked_for_once_more(logged_in, issuer, person):
+    client, server = await logged_in(scope=["read write"])
+    issuer.access, server.guard.needs = dict.fromkeys(issuer.access, ("read",)), {"tools/call": "write"}
+    call = await client.sends("tools/call", name="echo")
+    await person.follows()
+    await call.result()
+    issuer.access = dict.fromkeys(issuer.access, ("read",))
+    assert "did not get" in (await (await client.sends("tools/call", name="echo")).error())["message"]
+    assert len(person.tabs) == 2

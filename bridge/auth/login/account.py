@@ -1,5 +1,6 @@
 """The user's login at one server: how it is renewed, made, widened and ended."""
 
+import os
 import time
 from contextlib import suppress
 
@@ -8,7 +9,7 @@ from bridge.auth.login.clients import choose_client
 from bridge.auth.login.discovery import Site, discover, provoke
 from bridge.auth.login.errors import Declined, LoginFailed
 from bridge.auth.login.prompt import Prompt, show, terms_for
-from bridge.auth.login.records import Failure, Record, Terms, Tokens
+from bridge.auth.login.records import Client, Failure, Record, Terms, Tokens
 from bridge.auth.login.store import Store
 from bridge.auth.login.tokens import TokenEndpoint
 from bridge.auth.login.web import Web
@@ -19,6 +20,8 @@ from bridge.system.network import Network
 
 _QUIET_SECONDS = 120
 """After a failed login no copy starts another by itself, so a client's retries open no tabs."""
+_TRUST_SECONDS = 3600
+"""For how long a token that works is taken to show that its registration exists."""
 
 
 class Account:
@@ -26,10 +29,14 @@ class Account:
         self._settings, self._store, self._web = settings, store, Web(settings, network)
         self._unanswered = False
         """A tab has brought no login. Until one succeeds, this copy only gives out links."""
+        self._recognized: Client | None = None
+        """The client whose refresh token was just refused, by a login server that still knew the client itself."""
+        self._widened: set[str] = set()
+        """The scopes for whose lack this copy has already logged in again."""
 
     async def renew(self, stale: Tokens | None, challenge: Challenge | None) -> Tokens | None:
         """A successor that needs no person: another copy's, or a refreshed one. None if there is none."""
-        if not self._store.path.exists():
+        if not os.path.exists(self._store.path):
             return None
         try:
             async with self._store.changing():
@@ -55,6 +62,7 @@ class Account:
         except Declined as refusal:
             log.info("the stored login can no longer be renewed", reason=refusal.reason)
             if refusal.reason == "invalid_grant":
+                self._recognized = record.terms.client
                 self._store.write(tokens=tokens.model_copy(update={"refresh": None}))
             elif refusal.of_the_client and record.terms.client.dynamic:
                 self._store.write(terms=None, tokens=None)
@@ -67,7 +75,8 @@ class Account:
     async def log_in(self, stale: Tokens | None, challenge: Challenge, *, insist: bool = False) -> Tokens:
         """With `insist` the user has asked for it, so earlier failures do not count."""
         began, site = time.time(), await self._discover(challenge)
-        tab = not self._unanswered
+        tab, recognized, self._recognized = not self._unanswered, self._recognized, None
+        lacking = set(challenge.scopes or site.scopes) if challenge.wants_more else set()
 
         def join() -> None:
             self._unanswered = True
@@ -79,25 +88,27 @@ class Account:
             earlier = self._earlier_scopes(record, site)
             scopes = self._scopes(site, challenge, earlier)
             tokens = record.tokens_for(self._settings.client_id) if earlier is not None else None
-            enough = not challenge.wants_more or set(challenge.scopes or site.scopes) <= set(earlier or ())
-            if tokens and enough and tokens.replaces(stale):
-                self._unanswered = False
-                return tokens
-            if tokens and enough and challenge.wants_more:
-                raise Declined(
-                    "The server wants a scope that the login asked for and did not get", "insufficient_scope"
-                )
+            if tokens and lacking <= set(earlier or ()):
+                # Another copy has logged in meanwhile, though its token may be due already.
+                if tokens != stale and (fresh := await self.renew(stale, None)):
+                    return fresh
+                if challenge.wants_more and lacking <= self._widened:
+                    why = "The server wants a scope that the login asked for and did not get"
+                    raise Declined(why, "insufficient_scope")
             if self._settings.login == "client-credentials":
-                return await self._as_itself(site, scopes)
+                tokens = await self._as_itself(site, scopes)
+                self._widened |= lacking
+                return tokens
             if record.failure and record.failure.at > began - (0 if insist else _QUIET_SECONDS):
                 raise Declined(record.failure.message, "recent")
             prompt = Prompt(self._web, self._settings, self._store, site, scopes)
             try:
-                tokens = await prompt.run(tab=tab, insist=insist)
+                known = _registration(record, recognized, challenge) if earlier is not None else None
+                tokens = await prompt.run(known, tab=tab, insist=insist)
             except LoginFailed:
                 self._unanswered |= self._store.read().failure not in (None, record.failure)
                 raise
-            self._unanswered = False
+            self._unanswered, self._widened = False, self._widened | lacking
             return tokens
 
     async def log_in_now(self) -> None:
@@ -136,10 +147,7 @@ class Account:
         await self._store.update(failure=Failure(message=message, at=time.time()))
 
     async def log_out(self) -> None:
-        record = Record()
-        with suppress(LoginFailed):  # one that cannot be read can still be removed
-            record = self._store.read()
-        await self._store.remove()
+        record = await self._store.remove()
         if (terms := record.terms) and terms.revocation_endpoint and (tokens := record.tokens):
             try:
                 await self._endpoint(terms).post(terms.revocation_endpoint, token=tokens.refresh or tokens.access)
@@ -152,3 +160,11 @@ class Account:
 
     def _endpoint(self, terms: Terms) -> TokenEndpoint:
         return TokenEndpoint(self._web, self._settings, terms)
+
+
+def _registration(record: Record, recognized: Client | None, challenge: Challenge) -> Client | None:
+    """The stored one, if something shows that it still exists. A deleted one strands the person on an error page."""
+    if not (record.terms and record.tokens and record.terms.client.dynamic):
+        return None
+    works = challenge.wants_more and time.time() < record.tokens.issued_at + _TRUST_SECONDS
+    return record.terms.client if works or record.terms.client == recognized else None

@@ -11,6 +11,7 @@ def checked(text: str, server: URL, *, allow_http: bool) -> URL:
     try:
         url = URL(text)
         valid = url.scheme in ("http", "https") and url.host and text.isprintable() and not (url.user or url.password)
+        valid = valid and "%" not in url.raw_authority  # a browser would decode it, and go to an unchecked host
     except ValueError:
         valid = False
     if not valid:

@@ -2,6 +2,7 @@
 
 import asyncio
 import math
+import os
 import re
 import shlex
 import time
@@ -40,7 +41,7 @@ class Bearer:
         self._settings, self._network, self._patience = settings, network, patience
         self._path = login_file(settings)
         self._tokens: Tokens | None = None
-        self._due = 0.0 if self._path.exists() else math.inf
+        self._due = 0.0 if os.path.exists(self._path) else math.inf
         self._renewal: SharedAttempt[Tokens | None] = SharedAttempt()
         self._login: SharedAttempt[Tokens] = SharedAttempt()
         self._writers: WeakSet[asyncio.Task[Any]] = WeakSet()

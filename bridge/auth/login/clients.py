@@ -65,8 +65,9 @@ async def _register(web: Web, site: Site, scopes: tuple[str, ...], redirect: str
             f"{reply.origin} offers no OAuth login. If it refuses requests (HTTP 401), check the key "
             'that you give it: --header "Authorization: Bearer ${TOKEN}"'
         )
-    if reply.status >= 300:  # nothing secret was sent, so its own words can be shown
-        said = str(reply.body.get("error_description") or reply.body.get("error") or f"HTTP {reply.status}")[:200]
+    if reply.status >= 300:
+        words = {} if web.gets_secrets(reply.origin) else reply.body  # they may quote what was sent
+        said = str(words.get("error_description") or words.get("error") or f"HTTP {reply.status}")[:200]
         raise LoginFailed(f"{reply.origin} would not register the bridge ({said}). --client-id can name a known client")
     made = reply.read(_Registered, "registration")
     method = made.token_endpoint_auth_method

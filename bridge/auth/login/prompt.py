@@ -16,9 +16,6 @@ from bridge.auth.login.web import Web
 from bridge.config import LoginSettings
 from bridge.log import log
 
-_TRUST_SECONDS = 3600
-"""How long after its last token a registration is used again. A deleted one strands the person on an error page."""
-
 
 class Prompt:
     """Runs only while the store's `asking` lock is held."""
@@ -28,13 +25,11 @@ class Prompt:
         self._by_device = settings.login == "device"
         (device if self._by_device else browser).check_support(site.metadata)
 
-    async def run(self, *, tab: bool, insist: bool) -> Tokens:
+    async def run(self, known: Client | None, *, tab: bool, insist: bool) -> Tokens:
+        """`known` is a registration that the login server still has."""
         record = self._store.read()
         pending = record.pending if record.pending and self._suits(record.pending) else None
-        earlier = pending.terms.client if pending else None
-        if not earlier and record.terms and record.tokens and record.terms.issuer == self._site.metadata.issuer:
-            trusted = record.terms.client.dynamic and time.time() < record.tokens.issued_at + _TRUST_SECONDS
-            earlier = record.terms.client if trusted else None
+        earlier = pending.terms.client if pending else known
         tab = insist or (tab and not (pending and pending.handed_over))
         try:
             return await self._attempt(earlier, pending, tab)

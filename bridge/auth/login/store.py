@@ -48,11 +48,16 @@ class Store:
         async with self.changing():
             self.write(**changes)
 
-    async def remove(self) -> None:
+    async def remove(self) -> Record:
+        """Gives what it held last."""
+        record = Record()
         async with self.changing():
+            with suppress(LoginFailed):  # one that cannot be read can still be removed
+                record = self.read()
             with self._explained():
                 for path in (self.path, *self.path.parent.glob(f"{self.path.stem}*.tmp")):
                     path.unlink(missing_ok=True)
+        return record
 
     @asynccontextmanager
     async def changing(self) -> AsyncIterator[None]:

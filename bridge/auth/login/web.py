@@ -73,9 +73,13 @@ class Web:
             raise LoginFailed(f"The login cannot reach {url.origin()}: {cause_of(error)}") from None
         raise LoginFailed(f"{url.origin()} redirects the login in a loop")
 
+    def gets_secrets(self, url: URL) -> bool:
+        """A gateway in front of the server may want the configured headers on every path."""
+        return bool(self._settings.header) and url.origin() == self.server.origin()
+
     def _headers(self, url: URL, own: Mapping[str, str]) -> CIMultiDict[str]:
         headers = CIMultiDict({"User-Agent": USER_AGENT})
-        if url.origin() == self.server.origin():  # a gateway in front of it may want them on every path
+        if self.gets_secrets(url):
             headers.update(configured_headers(self._settings))
         headers.update({"Accept": "application/json", **own})
         return headers
