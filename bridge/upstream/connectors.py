@@ -1,4 +1,4 @@
-"""How a link to a server comes about, for a command and for a URL."""
+"""How a link to a server comes about: in general, and for a command."""
 
 import asyncio
 from abc import ABC, abstractmethod
@@ -11,30 +11,25 @@ from bridge.auth.login.patience import Patience
 from bridge.config import ServerSettings
 from bridge.jobs import Backoff
 from bridge.protocol import names
-from bridge.protocol.errors import MODERN_CODES, Interrupted, PeerError, Rejected, RpcError, SessionLost
+from bridge.protocol.errors import Interrupted, PeerError, RpcError, SessionLost
 from bridge.protocol.handshake import Hello
 from bridge.protocol.interfaces import DEAF, Audience, Caller, Request
 from bridge.protocol.raw import Fields
 from bridge.protocol.revisions import MODERN
-from bridge.state.catalog import Catalog
 from bridge.state.quota import Quota
 from bridge.system.process import Processes
 from bridge.upstream.child import ChildLink
-from bridge.upstream.endpoint import Endpoint
 from bridge.upstream.link import Link, Links
 from bridge.upstream.personal import PersonalChildren
 from bridge.upstream.probe import probe, race
 from bridge.upstream.session import LegacySession, initialize
-from bridge.upstream.sse import SseLink
-from bridge.upstream.stateless import StatelessLink
-from bridge.upstream.streamable import StreamableLink
 
 Modern = Link | PersonalChildren
 _AnyLink = TypeVar("_AnyLink", bound=Link)
 
 
 @contextmanager
-def _closed_on_failure(link: _AnyLink) -> Iterator[_AnyLink]:
+def closed_on_failure(link: _AnyLink) -> Iterator[_AnyLink]:
     try:
         yield link
     except BaseException:
@@ -63,6 +58,10 @@ class Connector(ABC):
     def accepted(self, caller: Caller) -> bool:
         """Whether the server took this credential in the last minute."""
 
+    async def seems_protected(self, meta: Fields, caller: Caller) -> bool:
+        """Whether the server would want a credential that this caller lacks."""
+        return False
+
     def count_sessions(self) -> int:
         return sum(link.revision is not MODERN for link in self._links.open)
 
@@ -82,7 +81,7 @@ class ChildConnector(Connector):
         self._failed_starts, self._backoff = 0, Backoff(longest=0.75)
 
     async def _start(self, caller: Caller, audience: Audience) -> ChildLink:
-        with _closed_on_failure(ChildLink(self._links, audience, self._children, caller.id)) as link:
+        with closed_on_failure(ChildLink(self._links, audience, self._children, caller.id)) as link:
             await link.start(self._processes, caller.variables)
         return link
 
@@ -105,7 +104,7 @@ class ChildConnector(Connector):
         return await self._greet(hello, caller, audience)
 
     async def _greet(self, hello: Hello, caller: Caller, audience: Audience) -> LegacySession:
-        with _closed_on_failure(await self._start(caller, audience)) as link:
+        with closed_on_failure(await self._start(caller, audience)) as link:
             try:
                 session = await initialize(link, hello, caller, self._settings.extension)
             except (Interrupted, SessionLost):
@@ -127,7 +126,7 @@ class ChildConnector(Connector):
                 raise
 
         await self._hold_back()
-        with _closed_on_failure(await self._start(caller, audience)) as link:
+        with closed_on_failure(await self._start(caller, audience)) as link:
             nudging = asyncio.create_task(_nudge(link, caller))
             try:
                 modern, session = await race(
@@ -163,54 +162,3 @@ async def _nudge(link: Link, caller: Caller) -> None:
                 with suppress(RpcError):  # any answer shows that it lives
                     await link.call(Request(names.PING), caller, DEAF)
                 return
-
-
-class HttpConnector(Connector):
-    _PATIENCE = 2.0
-
-    def __init__(self, settings: ServerSettings, catalog: Catalog) -> None:
-        super().__init__(settings)
-        self.endpoint = Endpoint(settings)
-        self.patience = self.endpoint.patience
-        self._stateless = StatelessLink(self._links, self.endpoint, catalog)
-
-    async def modern(self, caller: Caller) -> Link:
-        return self._stateless
-
-    async def legacy(self, hello: Hello, caller: Caller, audience: Audience) -> LegacySession:
-        try:
-            with _closed_on_failure(StreamableLink(self._links, self.endpoint, audience, caller)) as link:
-                return await initialize(link, hello, caller, self._settings.extension)
-        except (Rejected, PeerError) as refusal:
-            if isinstance(refusal, PeerError) and (refusal.status is None or refusal.code in MODERN_CODES):
-                raise
-            with _closed_on_failure(SseLink(self._links, self.endpoint, audience, caller)) as old:
-                try:
-                    await old.start()
-                except (Rejected, Interrupted):
-                    if isinstance(refusal, Rejected):
-                        refusal.message += f". Check that the URL names the MCP endpoint of {self.endpoint.name}"
-                    raise refusal from None
-                return await initialize(old, hello, caller, self._settings.extension)
-
-    async def either(self, hello: Hello, meta: Fields, caller: Caller, audience: Audience) -> Link | LegacySession:
-        probing, patience = probe(self._stateless, meta, caller), self.patience.timeout(self._PATIENCE)
-        modern, session = await race(probing, lambda: self.legacy(hello, caller, audience), patience)
-        if session and not modern:
-            return session
-        if session:
-            session.close()
-        return self._stateless
-
-    async def seems_protected(self, meta: Fields, caller: Caller) -> bool:
-        """Unlike a handshake, the probe leaves no session behind."""
-        if not self.endpoint.has_challenged and self._settings.upstream_era != "legacy":
-            await probe(self._stateless, meta, caller)
-        return self.endpoint.has_challenged and not self.accepted(caller)
-
-    def accepted(self, caller: Caller) -> bool:
-        return self.endpoint.accepted(caller)
-
-    async def close(self) -> None:
-        await super().close()
-        await self.endpoint.close()

@@ -35,7 +35,7 @@ from bridge.report.ledger import Ledger
 from bridge.report.snapshot import Transport
 from bridge.state.catalog import Catalog
 from bridge.system.process import Processes
-from bridge.upstream.connectors import ChildConnector, Connector, HttpConnector, Modern
+from bridge.upstream.connectors import ChildConnector, Connector, Modern
 from bridge.upstream.probe import settled
 from bridge.upstream.session import LegacySession
 
@@ -45,13 +45,19 @@ _PROMPT_SECONDS = 0.5
 """How long a request that has failed for good waits for a search, so that the next one finds the right era."""
 
 
+def _connector_for(settings: ServerSettings, catalog: Catalog, processes: Processes) -> Connector:
+    if settings.url is None:
+        return ChildConnector(settings, processes)
+    from bridge.upstream.http_connector import HttpConnector  # aiohttp takes a third of a start
+
+    return HttpConnector(settings, catalog)
+
+
 class Server:
     def __init__(self, settings: ServerSettings, catalog: Catalog, processes: Processes) -> None:
         self._settings, self._catalog = settings, catalog
         self.is_http = settings.url is not None
-        self._connector: Connector = (
-            HttpConnector(settings, catalog) if self.is_http else ChildConnector(settings, processes)
-        )
+        self._connector = _connector_for(settings, catalog, processes)
         self.ledger = Ledger(settings.name)
         self.ledger.meters["server_sessions"] = self._connector.count_sessions
         self.ledger.meters["children"] = self._connector.count_children
@@ -80,9 +86,9 @@ class Server:
 
     async def try_handshake(self, caller: Caller) -> None:
         """Raises the refusal that this caller's handshake would meet, for a client that must hear it sooner."""
-        if not isinstance(connector := self._connector, HttpConnector) or self.accepted(caller):
+        if self.accepted(caller):
             return
-        hello = Hello(NEWEST_LEGACY, {}, implementation(None))
+        connector, hello = self._connector, Hello(NEWEST_LEGACY, {}, implementation(None))
         # A server may guard every method but the handshake, so a refused probe is not yet the answer.
         if await connector.seems_protected(self_description({}, hello.info), caller):
             found = await (connector.legacy if self._legacy else self._either)(hello, caller, DEAF)

@@ -80,3 +80,15 @@ def test_loading_aiohttp_leaves_the_choice_of_certificates_as_it_was(program, mo
         print("aiohttp" in sys.modules, os.environ.get("SSL_CERT_FILE"))
     """)
     assert loader.communicate()[0].decode() == f"True {given}\n"
+
+
+def test_a_bridge_between_two_pipes_loads_no_http_library(program):
+    bridge = program("""
+        import sys
+        from bridge.cli.main import main
+
+        main(["stdio", "--", "cat"])
+        sys.exit(5 if "aiohttp" in sys.modules else 0)
+    """)
+    bridge.communicate()
+    assert bridge.returncode == 0
