@@ -10,9 +10,9 @@ from bridge.protocol import names
 from bridge.protocol.errors import INVALID_PARAMS, INVALID_REQUEST, Interrupted, OverLimit, RpcError
 from bridge.protocol.handshake import Hello
 from bridge.protocol.interfaces import Call, Caller, Request, Sink
-from bridge.protocol.message import Id, Malformed, Message, Parsed, with_meta, write_error, write_notification
+from bridge.protocol.message import Id, Malformed, Message, Parsed, as_id, with_meta, write_error, write_notification
 from bridge.protocol.modern import claims_modern, validate
-from bridge.protocol.raw import Fields, as_string, load
+from bridge.protocol.raw import Fields, as_string
 from bridge.protocol.revisions import Feature
 from bridge.report.deprecations import LOGGING, ROOTS
 from bridge.report.ledger import describe
@@ -136,8 +136,8 @@ class Conversation:
             self._ready = True
             self.flush()
         elif request.method == names.CANCELLED:
-            id = load(request.params.get("requestId"))
-            if type(id) in (int, str) and (call := self._calls.get(id)) and call.method != names.INITIALIZE:
+            id = as_id(request.params.get("requestId"))
+            if id is not None and (call := self._calls.get(id)) and call.method != names.INITIALIZE:
                 call.stop(reason=as_string(request.params.get("reason")))
         else:
             if request.method == names.ROOTS_CHANGED and self.who:

@@ -1,5 +1,7 @@
 """Streams that have ended, kept for a while for a client that did not get all of them."""
 
+import asyncio
+
 import msgspec
 from cachetools import TTLCache
 
@@ -11,6 +13,7 @@ from bridge.protocol.raw import encode
 _WRITTEN_BYTES = 8 * MIB
 _OVERHEAD = 2048
 _LONGEST_ID = 128
+_TIMER_SLACK = 0.1
 
 Key = tuple[str, str, bytes]
 """The session, the caller and the stream's name."""
@@ -29,6 +32,8 @@ class Replays:
             self._written[key] = stream
         elif size <= self._broken.maxsize - (self._broken.currsize if written else 0):
             self._broken[key] = stream
+            # A cache lets go only when it is next written to, and this one is large and seldom used.
+            asyncio.get_running_loop().call_later(self._broken.ttl + _TIMER_SLACK, self._broken.expire)
 
     def get(self, key: Key) -> Stream | None:
         return self._broken.get(key) or self._written.get(key)

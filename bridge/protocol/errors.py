@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from msgspec import Raw
 
 from bridge.protocol.names import TASKS_EXTENSION
-from bridge.protocol.raw import Fields, as_object, as_string, load, raw
+from bridge.protocol.raw import Fields, as_integer, as_object, as_string, raw
 
 PARSE_ERROR = -32700
 INVALID_REQUEST = -32600
@@ -61,8 +61,8 @@ class PeerError(RpcError):
 
     @classmethod
     def read(cls, error: Fields, status: int | None = None) -> "PeerError":
-        code, message = load(error.get("code")), as_string(error.get("message"))
-        made = cls(code if type(code) is int else INTERNAL_ERROR, "Unknown error" if message is None else message)
+        code, message = as_integer(error.get("code")), as_string(error.get("message"))
+        made = cls(INTERNAL_ERROR if code is None else code, "Unknown error" if message is None else message)
         made.rest = {key: value for key, value in error.items() if key not in ("code", "message")}
         made.status = status
         return made

@@ -38,7 +38,7 @@ class Malformed(RpcError):
     def __init__(self, code: int, message: str, source: bytes | Raw | None = None) -> None:
         super().__init__(code, message, status=400)
         found = as_object(source) or {}
-        self.id = _as_id(found.get("id"))
+        self.id = as_id(found.get("id"))
         self.is_response = "method" not in found and ("result" in found or "error" in found)
 
 
@@ -102,7 +102,7 @@ def _unusual(source: Raw, strict: bool) -> Parsed:
     """Some languages cannot tell 7 from 7.0, and some write an empty object as `[]`."""
     envelope = as_object(source)
     if envelope:
-        if (id := _as_id(envelope.get("id"))) is not None:
+        if (id := as_id(envelope.get("id"))) is not None:
             envelope["id"] = raw(id)
         if not strict:
             envelope |= {key: raw({}) for key in ("params", "result") if as_array(envelope.get(key)) == []}
@@ -112,7 +112,7 @@ def _unusual(source: Raw, strict: bool) -> Parsed:
         return Malformed(INVALID_REQUEST, f"Not a JSON-RPC message: {error}", source)
 
 
-def _as_id(value: Raw | None) -> Id | None:
+def as_id(value: Raw | None) -> Id | None:
     try:
         return None if value is None else _id(value)
     except msgspec.ValidationError:
@@ -174,7 +174,7 @@ def salvage(head: bytes, tail: bytes) -> tuple[Id | None, bool]:
     """The id of a message that is too long or too broken to parse, and whether it is a response."""
     found = _ID_FIRST.match(head) or _ID_LAST.search(tail)
     try:
-        id = _as_id(Raw(found[1])) if found else None
+        id = as_id(Raw(found[1])) if found else None
     except (msgspec.DecodeError, UnicodeDecodeError):
         id = None
     return id, _RESPONSE.match(head) is not None

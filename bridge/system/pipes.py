@@ -13,7 +13,7 @@ from bridge.config import MIB
 from bridge.system.descriptors import CHUNK, read_some, reader_has_gone, write_all
 
 PAUSE_ABOVE, RESUME_BELOW = 32 * MIB, 16 * MIB
-_CHECK_EVERY = 0.5  # seconds between looks at an idle stdout
+_CHECK_EVERY = 0.25  # seconds between looks at an idle stdout
 _PATIENCE, _ROUNDS = 2.0, 5  # at the end, the reader gets this many spells of seconds, while each brings progress
 
 

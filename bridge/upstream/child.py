@@ -4,13 +4,15 @@ import asyncio
 import os
 import time
 
+from msgspec import Raw
+
 from bridge.log import log
 from bridge.protocol import names
 from bridge.protocol.errors import SessionLost, Unreachable
 from bridge.protocol.framing import LineReader, TooLong, write_line
 from bridge.protocol.interfaces import Audience, Caller, Pairs
 from bridge.protocol.message import Message, from_server
-from bridge.protocol.raw import Fields
+from bridge.protocol.raw import Fields, as_string
 from bridge.protocol.revisions import MODERN
 from bridge.report.snapshot import Transport
 from bridge.report.trace import tracer
@@ -138,13 +140,15 @@ class ChildLink(Link):
         if self.revision is not MODERN:
             return super()._on_stray(method, params)
         owner: Pending | None = None
+        severity = _severity(params.get("level"))
         for pending in self._calls.values():
             if pending.request.method == names.LISTEN or pending.reply.done():
                 continue
             if method != names.LOG or names.LEVEL_KEY in pending.request.meta:
                 if owner and _speaker(pending) != _speaker(owner):
                     return None
-                owner = owner or pending
+                if owner is None or (method == names.LOG and _threshold(owner) > severity >= _threshold(pending)):
+                    owner = pending
         abandoned, until = self._abandoned
         if owner and (until < time.monotonic() or abandoned == _speaker(owner)):
             owner.sink.notify(method, params)
@@ -155,6 +159,14 @@ def _write(process: Process, message: bytes) -> None:
     if tracer.on:
         tracer.show("bridge > server", message)
     process.write(write_line(message))
+
+
+def _severity(level: Raw | None) -> int:
+    return names.SEVERITY.get(as_string(level) or "", -1)
+
+
+def _threshold(pending: Pending) -> int:
+    return _severity(pending.request.meta.get(names.LEVEL_KEY))
 
 
 def _speaker(pending: Pending) -> object:

@@ -27,6 +27,7 @@ from bridge.protocol.message import (
     Id,
     Malformed,
     Message,
+    as_id,
     from_server,
     own_id,
     salvage,
@@ -37,7 +38,7 @@ from bridge.protocol.message import (
     write_result,
 )
 from bridge.protocol.modern import without_meta_key
-from bridge.protocol.raw import Fields, as_object, fields, load, raw
+from bridge.protocol.raw import Fields, as_integer, as_object, fields, raw
 from bridge.protocol.revisions import MODERN
 from bridge.report.snapshot import Transport
 from bridge.report.trace import tracer
@@ -232,7 +233,7 @@ class Link(ABC):
 
     def _unread_call(self, response: Message) -> Pending | None:
         """Other errors without an id are how some servers answer a notification."""
-        return self._only_call() if response.error and load(response.error.get("code")) == PARSE_ERROR else None
+        return self._only_call() if response.error and as_integer(response.error.get("code")) == PARSE_ERROR else None
 
     def _refuse(self, id: Id, why: RpcError) -> None:
         if len(self._links.parting) < self._settings.max_questions:  # else it floods, and does not read
@@ -272,26 +273,26 @@ class Link(ABC):
 
     def _on_notification(self, method: str, params: Fields, origin: Pending | None) -> None:
         if method == names.PROGRESS:
-            id = own_id(load(params.get("progressToken")))
+            id = own_id(as_id(params.get("progressToken")))
             pending = (self._tasks and self._tasks.get(id)) or self._find(id, origin)
             token: Raw | None = pending.request.meta.get("progressToken") if pending else None
             if pending and token is not None and not pending.reply.done():
                 pending.sink.notify(method, {**params, "progressToken": token})
         elif method == names.CANCELLED:
-            self._on_cancelled(load(params.get("requestId")), origin)
+            self._on_cancelled(as_id(params.get("requestId")), origin)
         elif method == names.PING:
             pass  # some servers keep a stream alive with it
         elif self.revision is MODERN and names.SUBSCRIPTION_KEY in (meta := as_object(params.get("_meta")) or {}):
-            if pending := origin or self._find(load(meta[names.SUBSCRIPTION_KEY])):
+            if pending := origin or self._find(as_id(meta[names.SUBSCRIPTION_KEY])):
                 pending.sink.notify(method, without_meta_key(params, names.SUBSCRIPTION_KEY))
         elif origin:
             origin.sink.notify(method, params)
         else:
             self._on_stray(method, params)
 
-    def _on_cancelled(self, id: object, origin: Pending | None) -> None:
+    def _on_cancelled(self, id: Id | None, origin: Pending | None) -> None:
         if self.revision is not MODERN:
-            if isinstance(id, int | str) and (question := self._questions.pop(id, None)):
+            if id is not None and (question := self._questions.pop(id, None)):
                 question.cancel()
         elif (pending := self._find(id, origin)) and pending.request.method == names.LISTEN:
             self._settle(pending, {}, None)

@@ -5,6 +5,7 @@ from cachetools import LRUCache
 from bridge.protocol import headers, names
 from bridge.protocol.errors import HEADER_MISMATCH, INVALID_REQUEST, Interrupted, PeerError, RpcError
 from bridge.protocol.interfaces import STRANGER, Caller, Request, Sink
+from bridge.protocol.message import write_notification
 from bridge.protocol.raw import Fields, as_string
 from bridge.protocol.revisions import MODERN
 from bridge.protocol.trace_context import with_context
@@ -37,10 +38,8 @@ class StatelessLink(HttpLink):
 
     async def _send_request(self, data: bytes, pending: Pending) -> None:
         request, caller = pending.request, pending.caller
-        if not headers.is_plain(request.method):
-            raise RpcError(INVALID_REQUEST, "The method's name cannot be written in an HTTP header")
         sent = with_context(_HEADERS, request.meta)
-        sent[headers.METHOD] = request.method
+        sent[headers.METHOD] = _plain(request.method)
         field = headers.NAME_FIELD.get(request.method)
         if field and (name := as_string(request.params.get(field))) is not None:
             sent[headers.NAME] = headers.encode_value(name)
@@ -59,13 +58,24 @@ class StatelessLink(HttpLink):
             raise Interrupted("The server's stream ended with no response")
         return None
 
+    async def notify(self, method: str, params: Fields, caller: Caller) -> None:
+        await self._post(write_notification(method, params), caller, {**_HEADERS, headers.METHOD: _plain(method)})
+
     async def _send(self, data: bytes, caller: Caller | None = None) -> None:
-        caller = caller or STRANGER
+        await self._post(data, caller or STRANGER, dict(_HEADERS))
+
+    async def _post(self, data: bytes, caller: Caller, sent: dict[str, str]) -> None:
         cookies = self._cookies.get(caller.id) or Cookies()
-        let_go(await self._endpoint.request("POST", dict(_HEADERS), data, caller, cookies))
+        let_go(await self._endpoint.request("POST", sent, data, caller, cookies))
 
     def _abandon(self, pending: Pending) -> None:
         """Its connection has closed, which says it all."""
 
     async def _release(self) -> None:
         self._cookies.clear()
+
+
+def _plain(method: str) -> str:
+    if not headers.is_plain(method):
+        raise RpcError(INVALID_REQUEST, "The method's name cannot be written in an HTTP header")
+    return method

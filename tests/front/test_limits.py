@@ -7,6 +7,7 @@ import pytest
 
 from bridge.config import Limits
 from bridge.front.exchange import Exchange, Exchanges
+from bridge.front.replays import Replays
 from bridge.front.stream import Stream
 from bridge.protocol.interfaces import LOCAL_USER, Request
 from bridge.report.ledger import Ledger
@@ -237,3 +238,15 @@ async def test_a_call_that_reports_progress_for_ever_still_ends():
         exchange.notify("notifications/progress", {})
         exchange.tick()
     assert "--call-lifetime" in stream.error.message
+
+
+async def test_a_stream_that_nobody_resumes_is_let_go_without_further_traffic():
+    limits, freed = Limits(replay_timeout=0.01), asyncio.Event()
+
+    class Watched(Stream):
+        def __del__(self):
+            freed.set()
+
+    replays = Replays(limits)
+    replays.keep(("session", "caller", b"1"), Watched(limits), written=False)
+    await soon(freed.wait())

@@ -8,6 +8,7 @@ from typing import Protocol
 from bridge.protocol import names
 from bridge.protocol.convert.questions import required_capability
 from bridge.protocol.errors import INTERNAL_ERROR, METHOD_NOT_FOUND, RpcError, missing_capability
+from bridge.protocol.handshake import Greeting
 from bridge.protocol.interfaces import Caller, Request, Sink
 from bridge.protocol.raw import Fields, as_string, encode
 from bridge.translate.reverse.client import Client
@@ -94,6 +95,7 @@ class Call:
         "may_ask",
         "questions",
         "request",
+        "server",
         "severity",
         "sink",
     )
@@ -102,6 +104,7 @@ class Call:
         self.request, self.caller = request, caller
         self.may_ask = client.can_answer and request.method in names.MAY_ASK
         self.host: Host | None = None
+        self.server: Greeting | None = None
         self._missing: dict[str, object] | None = None
         self._surely_missing = False
         self.questions: dict[str, Question] = {}

@@ -67,7 +67,7 @@ class Lane:
             self.calls_run += 1
             if self.calls_run == 1:
                 self.roots.first_tool = _tool(call)
-        call.host = self
+        call.host, call.server = self, self.session.greeting
         self.switchboard.enter(call)
 
     def leave(self, call: Call, result: Fields | None, *, cancelled: bool = False) -> None:

@@ -14,6 +14,7 @@ from msgspec import Raw
 from bridge.config import Limits
 from bridge.jobs import cancel_reason
 from bridge.log import log
+from bridge.protocol import names
 from bridge.protocol.convert.questions import answer_fault
 from bridge.protocol.errors import INTERNAL_ERROR, INVALID_PARAMS, RpcError, UpstreamFailure, WrongEra
 from bridge.protocol.interfaces import Caller, Request, Sink
@@ -82,7 +83,8 @@ class Parking:
             question.shown = True
             requests[key] = {"method": question.method, "params": question.params}
         state = self._seal.close(parked.ticket, parked.binding)
-        return {"resultType": INPUT_REQUIRED, **fields(inputRequests=requests, requestState=state)}
+        result = {"resultType": INPUT_REQUIRED, **fields(inputRequests=requests, requestState=state)}
+        return result | fields(_meta={names.SERVER_KEY: server.info}) if (server := parked.call.server) else result
 
     def ticket(self, request: Request, caller: Caller) -> str:
         state = as_string(request.params["requestState"]) or ""
