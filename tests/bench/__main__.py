@@ -10,10 +10,9 @@ from tests.bench import chart, features, growth, rivals
 from tests.bench.install import install
 from tests.bench.report import Report
 
-GROUPS = {
-    group.__name__: group
-    for group in (rivals.calls, rivals.start, rivals.idle, growth.sizes, growth.crowds, features.features)
-}
+_RIVALS = (rivals.calls, rivals.desktop, rivals.idle)
+_ALONE = (growth.sizes, growth.crowds, features.features, features.tokens, features.store)
+GROUPS = {group.__name__: group for group in _RIVALS + _ALONE}
 
 
 def main():

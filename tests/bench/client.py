@@ -14,7 +14,7 @@ _NAMED_BY = {"tools/call": "name", "tasks/get": "taskId"}
 class Client:
     def __init__(self, revision, spawn, capabilities):
         self.modern, self._revision, self._spawn = revision == NEW, revision, spawn
-        self._capabilities = {"elicitation": {}} | capabilities
+        self._capabilities = capabilities
         self._ids, self._replies = itertools.count(1), {}
         self.progress = Counter()
         self.news = asyncio.Queue()
@@ -78,21 +78,21 @@ class StdioClient(Client):
 
 class HttpClient(Client):
     def attach(self, http, url, headers):
-        self._http, self._url = http, url
-        self._headers = {"Content-Type": "application/json", "Accept": "application/json, text/event-stream"} | headers
+        self._http, self.url = http, url
+        self.headers = {"Content-Type": "application/json", "Accept": "application/json, text/event-stream"} | headers
         return self
 
     async def _send(self, **members):
-        headers, method = self._headers, members.get("method")
+        headers, method = self.headers, members.get("method")
         if method != "initialize":
             headers = headers | {"MCP-Protocol-Version": self._revision}
         if self.modern:
             name = {"Mcp-Name": members["params"][_NAMED_BY[method]]} if method in _NAMED_BY else {}
             headers |= {"Mcp-Method": method} | name
-        async with self._http.post(self._url, data=message(**members), headers=headers) as response:
+        async with self._http.post(self.url, data=message(**members), headers=headers) as response:
             assert response.ok, f"{method}: HTTP {response.status} {await response.text()}"
             if "Mcp-Session-Id" in response.headers:
-                self._headers["Mcp-Session-Id"] = response.headers["Mcp-Session-Id"]
+                self.headers["Mcp-Session-Id"] = response.headers["Mcp-Session-Id"]
             if response.content_type == "text/event-stream":
                 await self._follow(_events(response))
             elif (body := await response.read()) and response.status == 200:
@@ -112,18 +112,18 @@ class HttpClient(Client):
             await self.request("resources/subscribe", uri=WATCHED)
 
     async def _get(self):
-        return _events(await self._http.get(self._url, headers=self._headers, raise_for_status=True))
+        return _events(await self._http.get(self.url, headers=self.headers, raise_for_status=True))
 
     async def close(self):
         if not self.modern:
-            await self._http.delete(self._url, headers=self._headers, raise_for_status=True)
+            await self._http.delete(self.url, headers=self.headers, raise_for_status=True)
 
 
 class SseClient(HttpClient):
     async def open(self):
-        self._url = self._url.with_name("sse")
+        self.url = self.url.with_name("sse")
         events = await self._get()
-        self._url = self._url.join(URL((await anext(events)).decode()))
+        self.url = self.url.join(URL((await anext(events)).decode()))
         self._spawn(self._follow(events))
         return await super().open()
 

@@ -7,6 +7,7 @@ from tests.bench.measure import compare, repeat, staged
 from tests.bench.proxies import bridge
 from tests.bench.report import figure
 from tests.bench.stage import Stage
+from tests.bench.words import ANSWERS_QUESTIONS
 
 _SIZES = {1: 5, 10: 3, 64: 2}
 """Megabytes, and how many turns each gets."""
@@ -15,7 +16,6 @@ _CROWDS = (
     ("1,000 open streams", "old HTTP > new HTTP", work.add_watcher, 1000),
     ("1,000 open streams", "new HTTP > old HTTP", work.add_watcher, 1000),
     ("1,000 parked calls", "new HTTP > old HTTP", work.park, 1000),
-    ("1,000 parked calls", "new HTTP > old stdio", work.park, 1000),
 )
 
 
@@ -37,7 +37,8 @@ async def sizes(report):
 async def crowds(report):
     """A small call through a bridge that holds much else, beside one that holds nothing."""
     for held, route, gather, count in _CROWDS:
-        async with staged({"alone": Stage(bridge, route), "crowded": Stage(bridge, route)}) as stages:
+        stages = {name: Stage(bridge, route, capabilities=ANSWERS_QUESTIONS) for name in ("alone", "crowded")}
+        async with staged(stages):
             await repeat(stages["crowded"], gather, count)
             alone, crowded = (cost.cpu_us for cost in (await compare(stages, work.echo, width=16)).values())
             memory = f"{figure(stages['crowded'].resident_mb())} MB"

@@ -1,16 +1,17 @@
-"""The least that a proxy on aiohttp can do: it passes bodies on unread. Its arguments are a port and a URL."""
+"""The least that a proxy on aiohttp can do: it passes bodies on unread. It takes a port, or 0 for stdio, and a URL."""
 
+import asyncio
 import sys
 
 import uvloop
-from aiohttp import ClientSession, DummyCookieJar, web
+from aiohttp import ClientSession, DummyCookieJar
 from yarl import URL
 
 PASSED = {"content-type", "accept", "mcp-protocol-version", "mcp-method", "mcp-name"}
 
 
-async def relay_to(server):
-    client = ClientSession(cookie_jar=DummyCookieJar())
+async def from_http(client, server, port):
+    from aiohttp import web
 
     async def post(request):
         headers = [pair for pair in request.headers.items() if pair[0].lower() in PASSED]
@@ -19,9 +20,29 @@ async def relay_to(server):
 
     app = web.Application(client_max_size=0)
     app.add_routes([web.post("/mcp", post)])
-    return app
+    await (runner := web.AppRunner(app, access_log=None)).setup()
+    await web.TCPSite(runner, "127.0.0.1", port).start()
+    await asyncio.Future()
+
+
+async def from_stdio(client, server):
+    loop, lines = asyncio.get_running_loop(), asyncio.StreamReader()
+    await loop.connect_read_pipe(lambda: asyncio.StreamReaderProtocol(lines), sys.stdin)
+    stdout, _ = await loop.connect_write_pipe(asyncio.Protocol, sys.stdout)
+
+    async def post(line):
+        reply = await client.post(server, data=line)
+        stdout.write(await reply.read() + b"\n")
+
+    async with asyncio.TaskGroup() as calls:
+        async for line in lines:
+            calls.create_task(post(line))
+
+
+async def main(port, server):
+    async with ClientSession(cookie_jar=DummyCookieJar()) as client:
+        await (from_http(client, server, port) if port else from_stdio(client, server))
 
 
 if __name__ == "__main__":
-    app, loop = relay_to(URL(sys.argv[2])), uvloop.new_event_loop()
-    web.run_app(app, host="127.0.0.1", port=int(sys.argv[1]), loop=loop, access_log=None, print=None)
+    uvloop.run(main(int(sys.argv[1]), URL(sys.argv[2])))

@@ -17,7 +17,8 @@ ROUTES = (
     "new HTTP > old stdio",
 )
 RELAYED = "new HTTP > new HTTP"
-_JIT_SECONDS = 3
+_JIT_SECONDS = 5
+"""The proxies on Node get faster for a while."""
 
 
 def _contenders(route):
@@ -28,12 +29,16 @@ def _best_peer(values):
     return min((name for name in values if name not in ("bridge", "relay", "direct")), key=values.get)
 
 
+async def _warm_up(stages):
+    for name, stage in stages.items():
+        await turn(stage, work.echo, 16, _JIT_SECONDS if name.startswith("mcp-") else 0.5)
+
+
 async def calls(report):
     """CPU, added latency and memory on each route."""
     for route in ROUTES:
         async with staged(_contenders(route) | {"relay": Stage(relay, RELAYED)}) as stages:
-            for name, stage in stages.items():
-                await turn(stage, work.echo, 16, _JIT_SECONDS if name.startswith("mcp-") else 0.5)
+            await _warm_up(stages)
             _cpu(report, "small", route, await compare(stages, work.echo, width=16, turns=12), 4, 1.25)
             if route.endswith("HTTP"):
                 _cpu(report, "streamed", route, await compare(stages, work.streamed, width=16), 4, 1.4)
@@ -69,9 +74,10 @@ def _latency(report, route, costs):
     report.row("latency", cells | {"Peer, median": theirs[0], "Peer, p99": theirs[1]})
 
 
-async def start(report):
-    """From launching a proxy on stdio to an old client's first tool list."""
-    async with staged(_contenders("old stdio > new HTTP")) as stages:
+async def desktop(report):
+    """On stdio: from the launch to the first tool list, and a small call beside a relay that is on stdio too."""
+    contenders = _contenders("old stdio > new HTTP") | {"relay": Stage(relay, "new stdio > new HTTP")}
+    async with staged(contenders) as stages:
         times = {name: [] for name in stages}
         for _ in range(7):
             for name, stage in stages.items():
@@ -79,11 +85,14 @@ async def start(report):
                 stage.client = await stage.connect()
                 await work.list_tools(stage)
                 times[name].append((time.perf_counter() - began) * 1e3)
-    medians = {name: statistics.median(each) for name, each in times.items()}
-    ratio = report.judge("start, peer / bridge", medians[_best_peer(medians)] / medians["bridge"], least=2)
-    report.row(
-        "start", {name.replace("bridge", "Bridge"): ms for name, ms in medians.items()} | {"Peer / bridge": ratio}
-    )
+        await _warm_up(stages)
+        costs = await compare(stages, work.echo, width=16)
+    start = {name: statistics.median(each) for name, each in times.items()}
+    for name in stages:
+        ratio = start[_best_peer(start)] / start[name]
+        ratio = report.judge("start, peer / bridge", ratio, least=2) if name == "bridge" else f"{figure(ratio)}x"
+        cells = {"Proxy": name, "First tool list (ms)": start[name], "Fastest peer / this": ratio}
+        report.row("desktop", cells | {"CPU for a small call (µs)": costs[name].cpu_us})
 
 
 async def idle(report):

@@ -79,6 +79,7 @@ def main():
     parser.add_argument("--port", type=int)
     parser.add_argument("--filler", type=int, default=0, help="List this many more tools")
     parser.add_argument("--too-new", action="store_true", help="Give them schemas that a legacy client refuses")
+    parser.add_argument("--restless", action="store_true", help="Never give the same list twice")
     parser.add_argument("--ttl-ms", type=int, default=0)
     parser.add_argument("--tasks", action="store_true")
     options = parser.parse_args()

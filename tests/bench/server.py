@@ -3,8 +3,10 @@
 import asyncio
 import itertools
 
+from msgspec import Raw
+
 from tests.bench.tools import TOOLS, listing
-from tests.bench.words import INFO, NEW, NS, TASKS, decode, message, read, text
+from tests.bench.words import INFO, NEW, NS, OLD, TASKS, decode, message, read, text
 
 _TIMES = {"createdAt": "2026-01-01T00:00:00Z", "lastUpdatedAt": "2026-01-01T00:00:00Z"}
 
@@ -56,13 +58,14 @@ class Server:
             case "tools/call", _:
                 return await TOOLS[decode(call.params["name"])](call, **read(call.params.get("arguments", b"{}")))
             case "tools/list", _:
-                return {"tools": listing(self.options.filler, self.modern, self.options.too_new)} | fresh
+                tools = listing(self.options.filler, self.modern, self.options.too_new)
+                edition = b"%d" % next(self.ids) if self.options.restless else b""
+                return {"tools": Raw(tools.replace(b"record", b"record" + edition, 1))} | fresh
             case "server/discover", True:
                 return {"supportedVersions": [NEW], "capabilities": self._capabilities} | fresh
             case "initialize", False:
-                channel, offered = call.channel, self._capabilities
-                channel.headers["Mcp-Session-Id"] = str(next(self.ids))
-                return {"protocolVersion": self.options.revision, "capabilities": offered, "serverInfo": INFO}
+                call.channel.headers["Mcp-Session-Id"] = str(next(self.ids))
+                return {"protocolVersion": OLD, "capabilities": self._capabilities, "serverInfo": INFO}
             case "ping" | "resources/subscribe" | "resources/unsubscribe", False:
                 return {}
             case "subscriptions/listen", True:

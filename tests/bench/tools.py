@@ -2,8 +2,6 @@
 
 from functools import cache
 
-import msgspec
-
 from tests.bench.words import ANSWER, QUESTION, STEPS, WATCHED, decode, encode, rows, same_rows, text
 
 TOOLS = {}
@@ -82,4 +80,4 @@ def listing(filler, modern, too_new):
                 "outputSchema": {"type": "array", "items": {"type": "string"}} if too_new else {"type": "object"},
             }
         )
-    return msgspec.Raw(encode(tools))
+    return encode(tools)

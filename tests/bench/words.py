@@ -15,6 +15,7 @@ QUESTION = {
     "message": "Go on?",
     "requestedSchema": {"type": "object", "properties": {"sure": {"type": "boolean"}}},
 }
+ANSWERS_QUESTIONS = {"elicitation": {}}
 ANSWER = {"action": "accept", "content": {"sure": True}}
 
 encode, decode = msgspec.json.encode, msgspec.json.decode
