@@ -117,3 +117,15 @@ async def test_a_pool_keeps_no_question_for_the_next_caller(connect, stage):
     assert "error" in await unseen
     assert "error" in await run.ask(ELICIT, **form("Late?"))
     assert await session_of(await stage.client(NEW, token="bob"), server) is run.session
+
+
+async def test_a_question_that_rode_an_abandoned_call_rides_the_waiting_one_too(connect, monkeypatch):
+    monkeypatch.setattr("bridge.translate.reverse.questions._SECOND_GUESS", 0.0001)
+    client, server = await connect(NEW, CHILD)
+    (abandoned, _), (waiting, run) = await start(client, server, "first"), await start(client, server, "second")
+    asked = run.ask(ELICIT, **form("Sure?"))
+    assert list((await questions(abandoned)).values()) == [elicit("Sure?")]
+    assert list((shown := await questions(waiting)).values()) == [elicit("Sure?")]
+    retry = await waiting.retry(dict.fromkeys(shown, YES))
+    assert (await asked)["result"] == YES
+    await finish(retry, run)

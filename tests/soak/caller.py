@@ -9,7 +9,6 @@ import aiohttp
 
 from tests.kit.words import NEW
 from tests.soak.client import Client, Failed, Unanswered, answer_to
-from tests.soak.servers import StdioUpstream
 from tests.soak.tally import PATIENCE
 from tests.soak.wires import Stdio
 
@@ -36,11 +35,7 @@ class Caller:
                 await (self._vanish() if self._random.random() < 0.7 else self.leave())
 
     def _next_calls(self):
-        kinds = self._random.choices(list(_MIX), list(_MIX.values()), k=self._random.choice((1, 1, 1, 3)))
-        if "cancelled" in kinds and self._revision == NEW and isinstance(self._deployment.upstream, StdioUpstream):
-            # A child's question names no call, so it may ride the very response that its client stops reading.
-            return [kind for kind in kinds if kind not in ("eliciting", "resumed")]
-        return kinds
+        return self._random.choices(list(_MIX), list(_MIX.values()), k=self._random.choice((1, 1, 1, 3)))
 
     async def recover(self):
         """Once the faults are over, each kind of call must work again, and news must arrive."""

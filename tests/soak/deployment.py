@@ -28,7 +28,7 @@ SETTINGS = {
 
 class Census(NamedTuple):
     tasks: Counter
-    sockets: int
+    sockets: Counter
     children: list[str]
     blocks: int
     resident: int
@@ -48,7 +48,7 @@ class Bridge:
         for child in process.children(recursive=True):
             with contextlib.suppress(psutil.NoSuchProcess):
                 children.append("zombie" if child.status() == psutil.STATUS_ZOMBIE else " ".join(child.cmdline()))
-        sockets = len(process.net_connections("tcp"))
+        sockets = Counter(f"{each.status} {each.laddr} {each.raddr}" for each in process.net_connections("tcp"))
         return Census(Counter(told["tasks"]), sockets, children, told["blocks"], process.memory_info().rss)
 
     async def stop(self):

@@ -48,7 +48,7 @@ class Watch:
         return {
             "processes": children,
             "tasks": list(tasks.elements()),
-            "sockets": ["a TCP socket"] * (now.sockets - before.sockets),
+            "sockets": list(now.sockets - before.sockets) if now.sockets.total() > before.sockets.total() else [],
         }
 
 

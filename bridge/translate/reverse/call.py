@@ -46,6 +46,12 @@ class Question:
         """It came on no call's own stream, so the call that carries it may not be the one that waits for it."""
         return self._hand_out is not None
 
+    def twin(self) -> "Question":
+        """For a second call to carry. The first answer to either counts."""
+        twin = Question(self.method, self.params, self._hand_out)
+        twin.answer = self.answer
+        return twin
+
     def let_go(self) -> None:
         """The call that carried it is over."""
         if self._hand_out is None:

@@ -10,6 +10,9 @@ from bridge.protocol.revisions import MODERN, Revision
 from bridge.translate.context import Context
 from bridge.translate.reverse.call import Call, Question, undeclared
 
+_SECOND_GUESS = 0.1
+"""The part of the time for an answer after which another call shows the question too."""
+
 
 class Switchboard:
     def __init__(self, context: Context, capabilities: Json) -> None:
@@ -72,17 +75,33 @@ class Switchboard:
         return convert_answer(method, restore(answer), server, lost)
 
     async def _ask_anyhow(self, question: Question) -> Fields:
+        settings = self._context.settings
         self._strays[question] = self._entered
+        suspects = [call for call in self._calls if call.may_ask]
+        shown_for, patience = 0.0, settings.answer_timeout * _SECOND_GUESS
         try:
             self.hand_out()
             while not question.answer.done():
-                await asyncio.wait([question.answer], timeout=self._context.settings.question_timeout)
+                step = min(settings.question_timeout, patience) if self.has_carrier else settings.question_timeout
+                await asyncio.wait([question.answer], timeout=step)
+                shown_for = shown_for + step if question.shown else 0
                 if question.holder is None and not self.has_carrier:
                     question.refuse("The client made no call that could carry the question")
+                elif shown_for >= patience and self._guess_again(question, suspects):
+                    shown_for = 0
             return await question.answered()
         finally:
             del self._strays[question]
             question.answer.cancel()
+
+    def _guess_again(self, question: Question, suspects: list[Call]) -> bool:
+        """The client may have given up the call that showed the question, while the one that asked it still waits."""
+        for call in suspects:
+            if call in self._calls and not call.parked and call is not question.holder:
+                suspects.remove(call)
+                call.carry(question.twin())
+                return True
+        return False
 
     def pass_on(self, method: str, params: Fields) -> None:
         """Give a notification with no stream of its own to the oldest call that takes it."""
