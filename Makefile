@@ -4,7 +4,7 @@ READY := .venv/.installed
 RIG ?= ../shared/rig
 RIG_GROUPS := matrix. core. faults. tasks.
 
-.PHONY: install run test fmt lint types rig soak fuzz interop package docs check lock clean
+.PHONY: install run test fmt lint types rig bench soak fuzz interop package docs check lock clean
 
 install: $(READY)
 
@@ -13,6 +13,7 @@ $(READY): pyproject.toml requirements.lock
 	$(PYTHON) -m venv .venv
 	$(BIN)/python -m pip install --quiet --disable-pip-version-check -r requirements.lock
 	$(BIN)/python -m pip install --quiet --disable-pip-version-check --no-deps --editable .
+	$(BIN)/python -m compileall -q bridge
 	@touch $@
 
 # UPSTREAM is a URL or a command, and PORT a port. Both reach the script through the environment.
@@ -41,6 +42,10 @@ interop: $(READY)
 
 package: $(READY)
 	tests/package.sh
+
+# BENCH takes groups and options, as in BENCH='calls --write'.
+bench: $(READY)
+	$(BIN)/python -m tests.bench $(BENCH)
 
 # SOAK takes options, as in SOAK='--calls 5000 --callers 40'.
 soak: $(READY)
