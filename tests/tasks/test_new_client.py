@@ -209,3 +209,19 @@ async def test_a_server_without_tasks_gets_a_plain_call(connect, capabilities):
     assert run.params == {"name": "job"}
     run.answer(**DONE)
     assert await call.result() == DONE | COMPLETE
+
+
+@pytest.mark.parametrize("sends_the_result", [True, False])
+async def test_a_task_that_the_server_forgets_is_unknown_unless_its_result_comes(working, sends_the_result):
+    client, server, jobs = await working(NEW, OLD)
+    id = await start(client)
+    blocked = await server.gets("tasks/result")
+    jobs.states.clear()
+    poll = await client.sends("tasks/get", taskId=id)
+    await server.gets("tasks/get")
+    if sends_the_result:
+        blocked.answer(**DONE)
+        assert (await poll.result())["status"] == "completed"
+    else:
+        blocked.fail(-32602, "No such task")
+        assert (await poll.error())["code"] == -32602

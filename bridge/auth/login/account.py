@@ -97,17 +97,16 @@ class Account:
                     raise Declined(why, "insufficient_scope")
             if self._settings.login == "client-credentials":
                 tokens = await self._as_itself(site, scopes)
-                self._widened |= lacking
-                return tokens
-            if record.failure and record.failure.at > began - (0 if insist else _QUIET_SECONDS):
+            elif record.failure and record.failure.at > began - (0 if insist else _QUIET_SECONDS):
                 raise Declined(record.failure.message, "recent")
-            prompt = Prompt(self._web, self._settings, self._store, site, scopes)
-            try:
+            else:
+                prompt = Prompt(self._web, self._settings, self._store, site, scopes)
                 known = _registration(record, recognized, challenge) if earlier is not None else None
-                tokens = await prompt.run(known, tab=tab, insist=insist)
-            except LoginFailed:
-                self._unanswered |= self._store.read().failure not in (None, record.failure)
-                raise
+                try:
+                    tokens = await prompt.run(known, tab=tab, insist=insist)
+                except LoginFailed:
+                    self._unanswered |= self._store.read().failure not in (None, record.failure)
+                    raise
             self._unanswered, self._widened = False, self._widened | lacking
             return tokens
 

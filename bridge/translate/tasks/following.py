@@ -6,7 +6,7 @@ from bridge.protocol import names
 from bridge.protocol.convert.edits import Lost, without
 from bridge.protocol.convert.questions import convert_answer, convert_question, required_capability
 from bridge.protocol.convert.results import convert_result
-from bridge.protocol.errors import PeerError, modern_form
+from bridge.protocol.errors import INVALID_PARAMS, PeerError, modern_form
 from bridge.protocol.interfaces import Audience, Caller, Request, Session, Sink
 from bridge.protocol.modern import COMPLETE, without_meta_key
 from bridge.protocol.raw import Fields, Json, fields
@@ -78,6 +78,7 @@ class Host(Follower):
     """For a modern client that takes tasks. The call ends at the creation, and a task of the bridge's goes on."""
 
     task: Task | None = None
+    _forgotten = False
 
     def detach(self, task: Task, created: Fields, capabilities: Json, lost: Lost) -> None:
         self.task, self._sink, self._capabilities, self._lost = task, task, capabilities, lost
@@ -92,12 +93,26 @@ class Host(Follower):
         try:
             result = without(await self.outcome(), "resultType")
         except PeerError as error:
+            if self._forgotten and error.code == INVALID_PARAMS and self.task:
+                self.task.drop()
             raise modern_form(error) from None
         return convert_result(names.CALL_TOOL, result, MODERN, self._lost) | {"resultType": COMPLETE}
 
+    async def _look(self) -> Fields:
+        try:
+            return await super()._look()
+        except PeerError as error:
+            if error.code != INVALID_PARAMS:
+                raise
+            self._forgotten = True
+            return {}
+
     async def _look_for_the_client(self) -> None:
-        if wire.status_of(await self._look()) in wire.TERMINAL and (task := self.task):
+        """A server may forget a task as it sends the result, so that has a moment to arrive."""
+        if (wire.status_of(await self._look()) in wire.TERMINAL or self._forgotten) and (task := self.task):
             await briefly(task.until(lambda: task.outcome is not None))
+            if self._forgotten and task.outcome is None:
+                task.drop()
 
     def take(self, state: Fields) -> None:
         super().take(state)

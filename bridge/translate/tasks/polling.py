@@ -74,12 +74,12 @@ class Poller(Deaf):
             if error.code != INVALID_PARAMS:
                 raise UpstreamFailure(error.message) from None  # it is about this poll, and the task goes on
             self._ended = True
-            if self._task:  # the server has forgotten it
+            if self._task and self._outcome is None:  # the server has forgotten it
                 self._task.drop()
             raise
 
     async def _look_for_the_client(self) -> None:
-        await self._look()
+        await self._poll()
         if task := self._task:  # what the answer set off takes a moment to get through the adapter
             status = "input_required" if any(self._relayed.values()) else "working"
             await briefly(

@@ -11,7 +11,7 @@ from datetime import UTC, datetime
 
 from bridge.log import log
 from bridge.protocol.convert.edits import without
-from bridge.protocol.errors import INTERNAL_ERROR, INVALID_PARAMS, PeerError, Refused, RpcError
+from bridge.protocol.errors import INTERNAL_ERROR, Refused, RpcError
 from bridge.protocol.interfaces import Caller, Sink
 from bridge.protocol.raw import NULL, Fields, fields
 from bridge.translate.reverse.parking import size_of
@@ -117,8 +117,7 @@ class Task(Claim):
                 self.caller = earlier
                 raise
             except RpcError as error:
-                if isinstance(error, PeerError) and error.code == INVALID_PARAMS and self.outcome is None:
-                    self.drop()
+                log.debug("a task's state could not be refreshed", code=error.code)
         if self.dropped:
             raise unknown_task()
 
