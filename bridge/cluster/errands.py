@@ -31,6 +31,7 @@ class Errand(_Head):
     method: str
     headers: Headers
     query: dict[str, str]
+    query_string: str
     caller: Caller
     response_headers: Headers
     whole: bool

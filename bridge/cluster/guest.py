@@ -5,12 +5,12 @@ from dataclasses import dataclass
 from typing import Any, cast
 
 from aiohttp import web
-from multidict import CIMultiDict
+from multidict import CIMultiDict, CIMultiDictProxy
 
 from bridge.cluster.errands import Errand, Part
 from bridge.cluster.pipes import Broken, Pipe, Undelivered
 from bridge.front.stream import Stream
-from bridge.front.visit import Visit
+from bridge.front.visit import Head, Visit
 from bridge.timers import Ticker
 
 
@@ -24,12 +24,11 @@ class _Connection(asyncio.Transport):
 
 
 @dataclass(slots=True)
-class _Request:
-    """All that the transports read of a request whose body is in."""
-
+class _Head:
     method: str
-    headers: CIMultiDict[str]
+    headers: CIMultiDictProxy[str]
     query: dict[str, str]
+    query_string: str
     transport: _Connection
 
 
@@ -53,8 +52,10 @@ class Guest(Visit):
     __slots__ = ("_pipe",)
 
     def __init__(self, pipe: Pipe, errand: Errand, body: bytes, keepalive: Ticker[Stream]) -> None:
-        request = _Request(errand.method, CIMultiDict(errand.headers), errand.query, _Connection(pipe))
-        super().__init__(cast(web.BaseRequest, request), errand.caller, errand.response_headers, keepalive)
+        headers = CIMultiDictProxy(CIMultiDict(errand.headers))
+        head: Head = _Head(errand.method, headers, errand.query, errand.query_string, _Connection(pipe))
+        # The rest of a request serves only to receive the body and to begin a response, which the relay does.
+        super().__init__(cast(web.BaseRequest, head), errand.caller, errand.response_headers, keepalive)
         self._pipe, self.body, self.whole = pipe, body, errand.whole
 
     def event_stream(self, headers: CIMultiDict[str]) -> web.StreamResponse:

@@ -27,6 +27,7 @@ async def relay(pipe: Pipe, visit: Visit, desk: Desk, path: str) -> web.StreamRe
         request.method,
         list(request.headers.items()),
         dict(request.query),
+        request.query_string,
         visit.caller,
         visit.headers,
         visit.whole,
@@ -47,7 +48,7 @@ async def relay(pipe: Pipe, visit: Visit, desk: Desk, path: str) -> web.StreamRe
         return web.Response(body=body, status=part.status, headers=CIMultiDict(part.headers))
     response = web.StreamResponse(headers=CIMultiDict(part.headers))
     with suppress(ConnectionError):
-        await response.prepare(request)
+        await visit.begin(response)
         await _pump(pipe, visit, desk, response)
     return response
 

@@ -1,12 +1,14 @@
 """One HTTP request that has passed the guard: its body, and the forms that its response can take."""
 
+import asyncio
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from functools import lru_cache
+from typing import Protocol
 
 from aiohttp import hdrs, web
 from aiohttp.http import HttpProcessingError
-from multidict import CIMultiDict
+from multidict import CIMultiDict, CIMultiDictProxy
 
 from bridge.front.desk import Desk
 from bridge.front.stream import Stream
@@ -73,8 +75,28 @@ def _json(body: bytes, status: int, headers: list[tuple[str, str]]) -> web.Respo
     return kind(body=body, status=status, headers=CIMultiDict([(hdrs.CONTENT_TYPE, JSON), *headers]))
 
 
+class Head(Protocol):
+    """All that a transport may read of a request, since one that another replica relays has no more."""
+
+    @property
+    def method(self) -> str: ...
+
+    @property
+    def headers(self) -> CIMultiDictProxy[str]: ...
+
+    @property
+    def query(self) -> Mapping[str, str]: ...
+
+    @property
+    def query_string(self) -> str: ...
+
+    @property
+    def transport(self) -> asyncio.Transport | None: ...
+
+
 class Visit:
     __slots__ = (
+        "_http",
         "_keepalive",
         "body",
         "broken",
@@ -90,7 +112,8 @@ class Visit:
     def __init__(
         self, request: web.BaseRequest, caller: Caller, headers: list[tuple[str, str]], keepalive: Ticker[Stream]
     ) -> None:
-        self.request, self.caller, self._keepalive = request, caller, keepalive
+        self.request: Head = request
+        self._http, self.caller, self._keepalive = request, caller, keepalive
         self.headers = headers
         """Of the response, whatever form it takes."""
         self.body: bytes | None = None
@@ -104,7 +127,7 @@ class Visit:
         limits, headers = desk.limits, self.request.headers
         if self.body is None:
             # A web page can post any other type without asking first.
-            if hdrs.ORIGIN in headers and self.request.content_type != JSON:
+            if hdrs.ORIGIN in headers and self._http.content_type != JSON:
                 raise RpcError(INVALID_REQUEST, f"Content-Type must be {JSON}", status=415)
             try:
                 self.body, self.whole = await self._receive(limits.max_message_bytes)
@@ -121,7 +144,7 @@ class Visit:
         return parsed
 
     async def _receive(self, limit: int) -> tuple[bytes, bool]:
-        request, content = self.request, self.request.content
+        request, content = self._http, self._http.content
         if not content.is_eof():
             awaits_consent = request.headers.get(hdrs.EXPECT, "").lower() == "100-continue"
             if (request.content_length or 0) > limit:
@@ -137,6 +160,9 @@ class Visit:
 
     def event_stream(self, headers: CIMultiDict[str]) -> web.StreamResponse:
         return web.StreamResponse(headers=headers)
+
+    async def begin(self, response: web.StreamResponse) -> None:
+        await response.prepare(self._http)
 
     def empty(self, status: int) -> web.Response:
         return web.Response(status=status, headers=CIMultiDict(self.headers))
@@ -169,7 +195,7 @@ class Visit:
         stream.attach(transport := self.request.transport)
         self._keepalive.add(stream)
         try:
-            await response.prepare(self.request)
+            await self.begin(response)
             if opening:
                 await response.write(opening)
             while stream.reader is transport:
