@@ -16,6 +16,7 @@ import psutil
 import uvloop
 
 from tests.kit.words import NEW, OLD, R1, R3
+from tests.replicas.balanced import Balanced
 from tests.soak.caller import Caller
 from tests.soak.deployment import Deployment
 from tests.soak.leaks import Watch
@@ -42,6 +43,7 @@ def read_options():
     parser.add_argument("--callers", type=int, default=200, help="callers at once")
     parser.add_argument("--faults", type=int, default=72, help="times that a server is killed, migrated or cut off")
     parser.add_argument("--servers", nargs="+", choices=SERVERS, default=list(SERVERS), help="servers to use")
+    parser.add_argument("--replicas", type=int, default=1, help="bridges behind nginx, of which one is killed")
     parser.add_argument("--seed", type=int, default=1, help="decides each caller's calls and the order of the faults")
     parser.add_argument("--minutes", type=float, default=30, help="the run fails if it takes longer")
     return parser.parse_args()
@@ -64,9 +66,18 @@ async def cause_faults(upstreams, options, tally):
         await getattr(upstream, fault)()
 
 
-async def sample_memory(watches, options, tally):
+async def kill_replicas(deployments, watches, tally):
+    for deployment in deployments:
+        killed = await deployment.kill_one()
+        watches[:] = [watch for watch in watches if watch.bridge is not killed]
+        tally.faults["replica killed"] += 1
+
+
+async def sample_memory(deployments, watches, options, tally):
     began = time.monotonic()
     async for number in paced(range(1, SAMPLES), options, tally):
+        if options.replicas > 1 and number == SAMPLES // 5:  # early, since the others' memory then has a step
+            await kill_replicas(deployments, watches, tally)
         await asyncio.gather(*(watch.sample() for watch in watches))
         if number % 6 == 0:
             print(f"{tally.calls} calls after {time.monotonic() - began:.0f} s", flush=True)
@@ -85,7 +96,12 @@ async def soak(options, folder, tally):
         deployments = []
         for name in options.servers:
             kind, revision = SERVERS[name]
-            deployments.append(deployment := Deployment(await stack.enter_async_context(kind(folder, name, revision))))
+            upstream = await stack.enter_async_context(kind(folder, name, revision))
+            if options.replicas > 1:
+                deployment = await stack.enter_async_context(Balanced(upstream, options.replicas))
+            else:
+                deployment = Deployment(upstream)
+            deployments.append(deployment)
             stack.push_async_callback(stop, deployment, tally)
         await asyncio.gather(*(deployment.start() for deployment in deployments))
         watches = [Watch(bridge, each.upstream, tally) for each in deployments for bridge in each.bridges]
@@ -96,7 +112,7 @@ async def soak(options, folder, tally):
         callers = [Caller(number, *seat, tally, options.seed) for number, seat in enumerate(seats)]
         async with asyncio.TaskGroup() as group:
             group.create_task(cause_faults([each.upstream for each in deployments], options, tally))
-            group.create_task(sample_memory(watches, options, tally))
+            group.create_task(sample_memory(deployments, watches, options, tally))
             for caller in callers:
                 group.create_task(caller.work(options.calls))
         for watch in watches:

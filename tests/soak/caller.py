@@ -19,7 +19,7 @@ _LEAVING = 0.004
 
 class Caller:
     def __init__(self, number, revision, wire, deployment, tally, seed):
-        self.name, self._revision, self._wire = f"caller{number}", revision, wire
+        self.name, self._revision, self._wire = f"caller{number}", revision, deployment.wire(wire)
         self._deployment, self._tally = deployment, tally
         self._random, self._marks, self._client = random.Random(f"{seed}/{number}"), itertools.count(), None
 
@@ -63,6 +63,8 @@ class Caller:
         await self.leave(politely=False)
 
     async def _connected(self):
+        if self._client and self._client.is_cut_off:
+            await self.leave()
         if self._client is None and not await self._attempt("connecting"):
             await self.leave()
         return self._client is not None

@@ -8,7 +8,7 @@ import re
 import aiohttp
 
 from tests.kit.words import NEW, NS, R3, message
-from tests.soak.wires import Http
+from tests.soak.wires import Http, Sse
 
 _CALLER = re.compile(r"caller\d+")
 _MARK = re.compile(r"caller\d+-\d+")
@@ -48,9 +48,9 @@ class Client:
     def __init__(self, name, revision, wire, tally):
         self.name, self.revision, self.wire, self._tally = name, revision, wire(self), tally
         self.can_answer, self.answers = revision >= R3, True
-        self.has_streams = wire is Http
+        self.has_streams = issubclass(wire, Http) and not issubclass(wire, Sse)
         """Each call has one of its own."""
-        self.updated = asyncio.Event()
+        self.updated, self.is_cut_off = asyncio.Event(), False
         self._capabilities = {"elicitation": {}} if self.can_answer else {}
         self._info = {"name": name, "version": "1"}
         self._ids, self._waiting = itertools.count(), {}
@@ -85,6 +85,9 @@ class Client:
 
         call.post = self.wire.spawn(work)
         call.post.add_done_callback(ended)
+
+    def waiting(self):
+        return [call for call in self._waiting.values() if not call.over.is_set()]
 
     def reconnect(self, call):
         if call.last_event and not call.over.is_set():

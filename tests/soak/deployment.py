@@ -71,11 +71,17 @@ class Deployment:
         self.upstream, self.log, self.bridges = upstream, upstream.home / "bridge.log", []
 
     async def start(self):
-        def address():
-            return re.search(r"http://127\.0\.0\.1:\d+", self.log.read_text())
+        self.url = await self.add_bridge()
 
-        self.bridges.append(Bridge(await self._launch("serve", "--port=0"), self.upstream.home))
-        self.url = URL((await _until(address))[0])
+    async def add_bridge(self, *flags):
+        def address():
+            return re.findall(r"(http://127\.0\.0\.1:\d+)/mcp\W+sse", self.log.read_text())[len(self.bridges) - 1 :]
+
+        self.bridges.append(Bridge(await self._launch("serve", "--port=0", *flags), self.upstream.home))
+        return URL((await _until(address))[0])
+
+    def wire(self, kind):
+        return kind
 
     async def for_stdio_client(self):
         return await self._launch("stdio", stdin=PIPE, stdout=PIPE)

@@ -16,11 +16,11 @@ _GROWTH = 1.1
 
 class Watch:
     def __init__(self, bridge, upstream, tally):
-        self._bridge, self._upstream, self._tally, self._samples = bridge, upstream, tally, []
+        self.bridge, self._upstream, self._tally, self._samples = bridge, upstream, tally, []
 
     async def sample(self):
         """The first is taken before any client comes."""
-        self._samples.append(await self._bridge.census())
+        self._samples.append(await self.bridge.census())
 
     def judge_memory(self):
         third = len(self._samples) // 3
@@ -40,7 +40,7 @@ class Watch:
             self._tally.add(count, *(f"{self._upstream.name}: {detail}" for detail in details))
 
     async def _leftovers(self):
-        before, now = self._samples[0], await self._bridge.census()
+        before, now = self._samples[0], await self.bridge.census()
         children = [child for child in now.children if TOOLS in child or child == "zombie"]
         tasks = now.tasks - before.tasks
         if children and self._upstream.revision == NEW:  # one modern child serves everybody, and stays
