@@ -2,7 +2,6 @@ PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.installed
 RIG ?= ../shared/rig
-RIG_GROUPS := matrix. core. faults. tasks.
 
 .PHONY: install run test fmt lint types rig bench soak fuzz interop package docs check lock clean
 
@@ -35,7 +34,7 @@ types: $(READY)
 	$(BIN)/mypy
 
 rig: $(READY)
-	$(BIN)/uv run --quiet $(RIG)/run.py $(RIG_GROUPS)
+	$(BIN)/uv run --quiet $(RIG)/run.py
 
 interop: $(READY)
 	$(BIN)/python -m tests.interop
@@ -50,6 +49,10 @@ bench: $(READY)
 # SOAK takes options, as in SOAK='--calls 5000 --callers 40'.
 soak: $(READY)
 	$(BIN)/python -m tests.soak $(SOAK)
+
+# It needs redis-server and nginx.
+soak-replicas: $(READY)
+	$(BIN)/python -m tests.soak --replicas 3 $(SOAK)
 
 FUZZ_SECONDS ?= 60
 fuzz: $(READY)
