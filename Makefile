@@ -3,7 +3,7 @@ BIN := .venv/bin
 READY := .venv/.installed
 RIG ?= ../shared/rig
 
-.PHONY: install run test fmt lint types rig bench soak fuzz interop package docs check lock clean
+.PHONY: install run test fmt lint types rig bench soak soak-replicas fuzz interop package docs check lock clean
 
 install: $(READY)
 
