@@ -30,6 +30,10 @@ def credentials(headers: Mapping[str, str]) -> Pairs:
     return tuple((name, value) for name in _CREDENTIALS if (value := headers.get(name)))
 
 
+def is_credential(header: str) -> bool:
+    return header.lower() in map(str.lower, CREDENTIAL_HEADERS)
+
+
 def digest(*parts: object) -> str:
     return hashlib.sha256(repr(parts).encode()).hexdigest()
 

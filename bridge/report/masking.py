@@ -38,16 +38,28 @@ _WORD = re.compile(r"[\w~+-]+")
 _SCHEMES = {"Bearer", "Basic"}
 
 
+def is_named_like_a_secret(name: str) -> bool:
+    return _SECRET_NAME.search(name) is not None
+
+
 class Mask:
     def __init__(self, servers: Iterable[ServerSettings]) -> None:
-        given = [value for name, value in os.environ.items() if _SECRET_NAME.search(name)]
-        given += [secret for server in servers for secret in _secrets_of(server)]
-        self._configured = {part for secret in given for part in _parts(secret)}
+        self._configured: set[str] = set()
         self._met: LRUCache[str, None] = LRUCache(_MOST_CREDENTIALS)
+        self._chosen: set[str] = set()
+        """The headers that carry a caller's own secret to a server, whatever their names."""
+        self.keep(value for name, value in os.environ.items() if _SECRET_NAME.search(name))
+        for server in servers:
+            self.keep(_secrets_of(server))
+            self._chosen.update(map(str.lower, (*server.forward_header, *dict(server.header_env))))
+
+    def keep(self, secrets: Iterable[str]) -> None:
+        """Unlike those that are met in requests, these are never forgotten."""
+        self._configured.update(*map(_parts, secrets))
 
     def learn(self, headers: Iterable[tuple[str, str]]) -> None:
         for name, value in headers:
-            if _SECRET_NAME.search(name):
+            if _SECRET_NAME.search(name) or name.lower() in self._chosen:
                 self.add(value)
 
     def add(self, secret: str) -> None:

@@ -31,6 +31,7 @@ _SECRET_WORD = re.compile(r"[\w~+-]{5,}")
 # macOS has the second name for the first option.
 _TCP_PROBES = {"TCP_KEEPIDLE": 30, "TCP_KEEPALIVE": 30, "TCP_KEEPINTVL": 10, "TCP_KEEPCNT": 3}
 _RELAYED = (hdrs.WWW_AUTHENTICATE, hdrs.RETRY_AFTER)
+PATH_FIX = "Check that the URL names the MCP endpoint, whose path usually ends in /mcp or /sse"
 
 
 class Cookies:
@@ -105,7 +106,7 @@ class Endpoint:
             headers.update(self._configured)
         if self._bearer and self._bearer.serves(caller):
             attempt = partial(self._exchange, method, headers, body, cookies, url)
-            response = await self._bearer.send(attempt, headers, may_ask=awaited or body is not None)
+            response = await self._bearer.send(attempt, headers, caller, may_ask=awaited or body is not None)
         else:
             response = await self._exchange(method, headers, body, cookies, url)
         if response.status < 300:
@@ -163,7 +164,10 @@ class Endpoint:
             self.has_challenged = True
         if response.status == 401 and self._key and (hdrs.AUTHORIZATION in self._configured or not caller.headers):
             # Its challenge would send the client to log in, for a token that the key displaces.
-            return Refused(f"The server refused the configured key ({status_of(response)}). Check --header, or the URL")
+            return Refused(
+                f"The server refused the configured key ({status_of(response)}). "
+                "It may have expired: put a new one in --header, or the URL"
+            )
         if response.status in AUTH_STATUSES and caller.verified and self._keeps_tokens:
             # The caller's own key or token is good, and a challenge would make its client throw that away.
             return Refused(

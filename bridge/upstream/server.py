@@ -112,7 +112,9 @@ class Server:
 
     async def _open_in_turn(self, hello: Hello, caller: Caller, audience: Audience) -> Session:
         while self._search and not self._search.done():
-            if isinstance(outcome := await asyncio.shield(self._search), Unreachable | Interrupted):
+            outcome = await asyncio.shield(self._search)
+            # A child may have failed of what only its own caller put into its environment.
+            if isinstance(outcome, Unreachable | Interrupted) and not self._settings.header_env:
                 raise outcome
         if self.is_modern:
             raise WrongEra
@@ -147,7 +149,10 @@ class Server:
         except TimeoutError:
             if not self._pinned:  # a child may have been silenced by the other era's first words
                 self._legacy = not (as_legacy or self.is_http)
-            raise Unreachable(f"The server did not start to answer within {seconds:g} s (--start-timeout)") from None
+            raise Unreachable(
+                f"The server did not start to answer within {seconds:g} s (--start-timeout). "
+                "Check that it is an MCP server on that transport, or give it longer"
+            ) from None
 
     async def _either(self, hello: Hello, caller: Caller, audience: Audience) -> Modern | LegacySession:
         capabilities = client_capabilities(hello.capabilities, hello.revision, MODERN, self._settings.extension)

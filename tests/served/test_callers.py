@@ -117,6 +117,35 @@ async def test_the_ingress_names_the_caller_and_the_token_is_still_relayed(stage
     assert (await served(bob, server)).session is not first.session
 
 
+@pytest.mark.parametrize("client", [NEW, OLD])
+@pytest.mark.parametrize("named_by", ["ingress", "issuer"])
+async def test_a_token_beside_a_key_can_be_refreshed_if_its_holder_is_known(
+    connect, issuer, checking, client, named_by
+):
+    settings = {"api_key": KEYS, "pass_token": True} | (
+        checking if named_by == "issuer" else {"caller_header": "X-User"}
+    )
+    headers = {"X-API-Key": ALICE, "X-User": "alice"}
+    client, server = await connect(client, OLD, token=issuer.token(), headers=headers, **settings)
+    first = await served(client, server)
+    renew(client, issuer.token(jti="second"))
+    assert (await served(client, server)).session is first.session
+
+
+async def test_a_key_does_not_carry_a_token_for_elsewhere_to_the_server(stage, issuer, checking):
+    stage.bridge(server := await stage.server(), api_key=KEYS, pass_token=True, **checking)
+    call = await knock(stage, issuer.token(aud="https://other.example"), {"X-API-Key": ALICE})
+    assert (call.status, server.requests) == (401, [])
+
+
+async def test_forwarding_the_credential_by_name_changes_nothing(connect):
+    client, server = await connect(OLD, OLD, token="first", forward_header=["authorization"])
+    first = await served(client, server)
+    renew(client, "second")
+    second = await served(client, server)
+    assert (second.session, second.headers.getall("Authorization")) == (first.session, ["Bearer second"])
+
+
 async def test_a_caller_header_that_comes_twice_is_refused(connect):
     client, _ = await connect(NEW, caller_header="X-User")
     async with client.http.post(client.url, headers=[("X-User", "alice"), ("X-User", "bob")]) as response:
@@ -176,6 +205,18 @@ async def test_a_callers_modern_child_ends_when_idle_and_returns_on_demand(stage
     assert not server.got("subscriptions/listen")[-1].session.ended.is_set()
 
 
+async def test_a_child_that_dies_of_one_callers_value_fails_no_other(stage):
+    server = await stage.server(f"{OLD}/stdio")
+    picky = 'import os\nif os.environ["TOKEN"] == "secret-bad": raise SystemExit(3)\n' + Path(CHILD).read_text()
+    stage.bridge(
+        None, command=[sys.executable, "-ISc", picky, server.target["command"][-1]], header_env=["X-Token=TOKEN"]
+    )
+    bad, good = [await stage.client(NEW, headers={"X-Token": token}) for token in ("secret-bad", "secret-good")]
+    failing, working = await bad.sends("server/discover"), await good.sends("server/discover")
+    assert "before its handshake" in (await failing.error())["message"]
+    assert NEW in (await working.result())["supportedVersions"]
+
+
 async def test_a_caller_without_the_header_does_not_get_the_operators_value(stage, monkeypatch):
     monkeypatch.setenv("TOKEN", "secret-of-the-operator")
     server = await telling_child(stage, NEW)
@@ -192,3 +233,14 @@ async def test_a_stored_login_serves_verified_callers_beyond_loopback(stage, aio
     run = await served(await stage.client(OLD, headers={"X-User": "alice"}), server)
     assert run.headers["Authorization"].removeprefix("Bearer ") in login.access
     assert (await knock(stage)).status == 401
+
+
+async def test_only_the_operator_learns_how_to_finish_the_login_that_all_callers_share(
+    stage, aiohttp_raw_server, monkeypatch, tmp_path, logged
+):
+    monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path))
+    Guard(server := await stage.server(), await Issuer().start(aiohttp_raw_server))
+    stage.bridge(server, api_key=KEYS, login="device", login_wait=0.1)
+    told = (await (await knock(stage, ALICE)).error())["message"]
+    assert told == "The bridge's own login to the server fails. Its log says what to do"
+    assert any("mcp-compat-bridge login" in entry.get("reason", "") for entry in logged)

@@ -7,7 +7,7 @@ from yarl import URL
 
 from tests.kit.programs import PIPE, address_of, running
 from tests.kit.stage import BRIDGE
-from tests.kit.words import OLD, soon
+from tests.kit.words import NEW, OLD, soon
 from tests.served.support import ALICE, AUDIENCE, BOB, KEYS, fetch, knock
 
 
@@ -24,6 +24,19 @@ async def test_no_key_or_token_shows_in_a_debug_log(stage, issuer):
         said = (await soon(bridge.stderr.read())).decode()
     assert said.count("refused a caller") == 3
     assert "secret-" not in said and "eyJ" not in said
+
+
+async def test_the_trace_masks_every_key_and_chosen_header(stage, tmp_path):
+    (file := tmp_path / "keys").write_text("\n".join(KEYS))
+    (server := await stage.server()).echoes()
+    flags = ["--port=0", "--trace", f"--api-key-file={file}", "--forward-header=X-Pass"]
+    async with running(*BRIDGE, "serve", *flags, server.target["url"], stderr=PIPE) as bridge:
+        stage.address = URL(await address_of(bridge)).origin()
+        client = await stage.client(NEW, token=ALICE, headers={"X-Pass": "secret-chosen"})
+        await client.calls("tools/call", name="echo", arguments={"quoted": [BOB, "secret-chosen", "plain"]})
+        bridge.terminate()
+        said = (await soon(bridge.stderr.read())).decode()
+    assert "plain" in said and "secret-" not in said
 
 
 async def test_keys_alone_load_no_library_for_tokens():

@@ -79,6 +79,13 @@ async def test_an_endpoint_gets_the_clients_request_and_none_of_the_operators_he
     assert "X-API-Key" not in seen["headers"]
 
 
+async def test_a_visitor_gets_no_cookie_that_the_operators_headers_earned(stage):
+    stage.bridge(server := await stage.server(), header=["X-API-Key: secret-own"])
+    protect(server, {ISSUER: echo})
+    _, headers, seen = await fetch(stage, ISSUER)
+    assert (seen["headers"]["X-API-Key"], headers.get("Set-Cookie")) == ("secret-own", None)
+
+
 async def test_only_the_paths_of_a_login_are_relayed(stage):
     stage.bridge(server := await stage.server(), oauth_path=["/login"])
     relayed, private = ["/authorize", "/oauth/token", "/login/callback"], ["/admin", "/oauth", "/login-as"]

@@ -107,6 +107,12 @@ async def test_the_usual_kinds_of_key_and_token_work(issuer):
         assert await check(issuer.token(key, header | {"typ": "at+jwt"}, aud=["other", AUDIENCE])) == "alice"
 
 
+async def test_a_key_that_is_published_without_an_id_fits_any(issuer):
+    key = new_key("unpublished-id")
+    issuer.odd_keys = [{name: value for name, value in key.as_dict(private=False).items() if name != "kid"}]
+    assert await Checker(issuer)(issuer.token(key)) == "alice"
+
+
 async def test_a_signature_is_checked_once_but_expiry_each_time(issuer, monkeypatch):
     checks, validate = [], jws.validate_compact
     monkeypatch.setattr(jws, "validate_compact", lambda *given, **more: checks.append(1) or validate(*given, **more))

@@ -32,6 +32,8 @@ if TYPE_CHECKING:
     from bridge.auth.login.records import Tokens
     from bridge.auth.login.store import Store
 
+Attempt = Callable[[], Awaitable[ClientResponse]]
+
 _MOST_TRIES = 5
 _CLOSING_SECONDS = 5
 
@@ -55,10 +57,18 @@ class Bearer:
         """The login is the user's own, so nobody borrows it just by reaching the listener."""
         return (caller.local or caller.verified) and hdrs.AUTHORIZATION not in dict(caller.headers)
 
-    async def send(
-        self, attempt: Callable[[], Awaitable[ClientResponse]], headers: dict[str, str], *, may_ask: bool
-    ) -> ClientResponse:
+    async def send(self, attempt: Attempt, headers: dict[str, str], caller: Caller, *, may_ask: bool) -> ClientResponse:
         """`attempt` sends `headers`. A refused request has not run, and is repeated once after each kind of remedy."""
+        try:
+            return await self._send(attempt, headers, may_ask)
+        except LoginFailed as failure:
+            if caller.local:
+                raise
+            # With the link or the code, one caller could make its own account the one that all of them act as.
+            log.warning("a caller needs the bridge's own login", reason=failure.message)
+            raise LoginFailed("The bridge's own login to the server fails. Its log says what to do") from None
+
+    async def _send(self, attempt: Attempt, headers: dict[str, str], may_ask: bool) -> ClientResponse:
         if (began := time.time()) >= self._due:
             await self._prepare(began)
         asked: set[bool] = set()

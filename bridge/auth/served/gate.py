@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 from aiohttp import hdrs, web
 
 from bridge import NAME
-from bridge.auth.callers import credentials, digest, identify
+from bridge.auth.callers import credentials, digest, identify, is_credential
 from bridge.auth.served.address import ENDPOINTS, ISSUER_METADATA, RESOURCE_METADATA, Address, endpoint_of
 from bridge.auth.served.errors import BadSetup, BadToken, MissingScope
 from bridge.auth.served.keys import ApiKeys
@@ -23,6 +23,8 @@ if TYPE_CHECKING:
 class Gate:
     def __init__(self, settings: ServerSettings, address: Address) -> None:
         self._settings, self._address, self._keys = settings, address, ApiKeys(settings)
+        # A credential goes on in any case. As a chosen header, each refresh would make it another caller's.
+        self._forwarded = [name for name in settings.forward_header if not is_credential(name)]
         self._tokens: Tokens | None = None
         if settings.issuer:
             from bridge.auth.served import issuer, tokens
@@ -33,13 +35,13 @@ class Gate:
 
     async def admit(self, request: web.BaseRequest, *, local: bool) -> Caller:
         settings = self._settings
+        named = _single(request, settings.caller_header) if settings.caller_header else ""
         proven: tuple[str, ...] = ()
         if settings.checks_credentials:
-            proven, passed = await self._check(request)
+            proven, passed = await self._check(request, named=bool(named))
         else:
             passed = credentials(request.headers)
-        named = _single(request, settings.caller_header) if settings.caller_header else ""
-        forwarded = tuple((name, value) for name in settings.forward_header if (value := _single(request, name)))
+        forwarded = tuple((name, value) for name in self._forwarded if (value := _single(request, name)))
         variables = tuple((variable, _variable(request, name)) for name, variable in settings.header_env)
         variant = digest(forwarded, variables) if forwarded or variables else ""
         if proven or named:
@@ -53,23 +55,22 @@ class Gate:
         id, credential = who.id and digest(who.id, variant), digest(who.credential, variant)
         return Caller(id, who.headers + forwarded, credential, who.local, who.verified, variant, variables)
 
-    async def _check(self, request: web.BaseRequest) -> tuple[tuple[str, ...], Pairs]:
+    async def _check(self, request: web.BaseRequest, *, named: bool) -> tuple[tuple[str, ...], Pairs]:
         """Who has proved it, and the credential that goes on to the server."""
         given = credentials(request.headers)
         holders = {name: found for name, value in given if (found := self._keys.holder(_bare(value)))}
-        authorization = request.headers.get(hdrs.AUTHORIZATION)
-        passed: Pairs = ()
-        if authorization and self._settings.pass_token and hdrs.AUTHORIZATION not in holders:
-            passed = ((hdrs.AUTHORIZATION, authorization),)
-        if holders:  # a token beside the key is for the server to judge, and may be anybody's
-            return ("key", next(iter(holders.values())), repr(passed)), passed
-        try:
-            if self._tokens and authorization:
-                return await self._tokens.holder(_bare(authorization), partial(self._audiences, request)), passed
-        except MissingScope as refusal:
-            raise self._challenge(request, str(refusal), "insufficient_scope", 403) from None
-        except BadToken as refusal:
-            raise self._challenge(request, str(refusal), "invalid_token") from None
+        key = ("key", next(iter(holders.values()))) if holders else ()
+        token = "" if hdrs.AUTHORIZATION in holders else request.headers.get(hdrs.AUTHORIZATION, "")
+        passed: Pairs = ((hdrs.AUTHORIZATION, token),) if token and self._settings.pass_token else ()
+        if self._tokens and token and (passed or not key):
+            try:
+                return key + await self._tokens.holder(_bare(token), partial(self._audiences, request)), passed
+            except MissingScope as refusal:
+                raise self._challenge(request, str(refusal), "insufficient_scope", 403) from None
+            except BadToken as refusal:
+                raise self._challenge(request, str(refusal), "invalid_token") from None
+        if key:  # a token beside it is for the server to judge, and may be anybody's unless an ingress says whose
+            return (*key, token if passed and not named else ""), passed
         if given:
             raise self._challenge(request, "The API key is not known", "invalid_token")
         raise self._challenge(request, "This server needs a key or a token, as Authorization: Bearer")

@@ -10,6 +10,7 @@ from pathlib import Path
 from bridge.auth.served.errors import BadSetup
 from bridge.config import AccessSettings, named_key
 from bridge.log import log
+from bridge.system import logs
 
 _SHORT = 16
 
@@ -25,6 +26,7 @@ class ApiKeys:
                 raise BadSetup(f"{other} and {name} have the same API key, so they could not be told apart")
         if short := [name for name, key in keys if len(key) < _SHORT]:
             log.warning("some API keys are short enough to guess", count=len(short), advised_length=_SHORT)
+        logs.mask().keep(key for _, key in keys)
         _keep_from_children({key for _, key in keys})
 
     def holder(self, given: str) -> str | None:

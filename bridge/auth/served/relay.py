@@ -88,6 +88,7 @@ class Relay:
             places = [own, *places, root] if end else [*places, own]
         for place in dict.fromkeys(places):
             response = await self._pass(request, place, configured=True)
+            response.headers.popall(hdrs.SET_COOKIE, None)  # a gateway may give one for the configured headers
             if response.status < 400 or response.status >= 500:
                 return response
         if about_the_server and isinstance(issuer := (await self._own_login()).get("issuer"), str):

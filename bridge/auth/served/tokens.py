@@ -74,7 +74,8 @@ class Tokens:
         named = signed.headers().get("kid")
         for key in self.issuer.keys:
             with suppress(*_UNREADABLE):  # as when the key is of another type than the algorithm
-                if named in (None, key.kid) and jws.validate_compact(signed, key, registry=self._registry):
+                may_fit = named == key.kid or None in (named, key.kid)
+                if may_fit and jws.validate_compact(signed, key, registry=self._registry):
                     return True
         return False
 
