@@ -76,7 +76,8 @@ class Replica:
         """Calls that pass through this replica get the same time to finish as its own."""
         await asyncio.gather(drained, *map(self._relayed, self._desks))
         with suppress(TimeoutError):
-            await asyncio.wait_for(self._guests.finish(), _FLUSH_SECONDS)
+            async with asyncio.timeout(_FLUSH_SECONDS):
+                await self._guests.finish()
         await self.reports.save()
         await self._store.leave()
         self._connection.cancel()

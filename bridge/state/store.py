@@ -48,12 +48,13 @@ class Store:
         self._redis = Redis.from_url(
             url,
             retry=Retry(NoBackoff(), 0),
-            socket_timeout=_TIMEOUT_SECONDS,
             socket_connect_timeout=_TIMEOUT_SECONDS,
             socket_read_size=2**18,
             protocol=2,
             driver_info=None,
         )
+        # redis-py times its writes with `wait_for`, which on Python 3.11 can swallow a cancellation.
+        self._redis.connection_pool.connection_kwargs["socket_timeout"] = None
         # An unknown option in the URL is to show now.
         self._redis.connection_pool.make_connection()  # type: ignore[no-untyped-call]  # redis-py leaves it untyped
         self._waiting: deque[tuple[tuple[Word, ...], asyncio.Future[Any]]] = deque()
@@ -70,7 +71,8 @@ class Store:
         """Raises `StoreDown`, after just long enough to notice a store that has come back."""
         while not self._up.is_set():
             try:
-                await asyncio.wait_for(self._up.wait(), _PATIENCE_SECONDS)
+                async with asyncio.timeout(_PATIENCE_SECONDS):
+                    await self._up.wait()
             except TimeoutError:
                 if self._failure is not None:  # else the first attempt to connect is still under way
                     raise StoreDown from None
@@ -106,8 +108,8 @@ class Store:
             while True:
                 try:
                     await self._connection()
-                except* Exception as failed:  # redis-py lets those of TLS and of its parser through
-                    self._lost(failed.exceptions[0])
+                except Exception as error:  # redis-py lets those of TLS and of its parser through
+                    self._lost(error)
                 await self._redis.connection_pool.disconnect()
                 await asyncio.sleep(_RECONNECT_SECONDS)
         finally:
@@ -117,25 +119,31 @@ class Store:
 
     async def _connection(self) -> None:
         async with self._redis.pubsub() as channel:
-            await channel.subscribe(REPLICA + self.replica)
-            await _next(channel)
-            await self._redis.set(REPLICA + self.replica, b"", ex=_PRESENCE_SECONDS)
-            await self._redis.eval(_SEND, 1, REPLICA + self.replica, "")  # so that a missing permission shows now
+            async with asyncio.timeout(_TIMEOUT_SECONDS):
+                await channel.subscribe(own := REPLICA + self.replica)
+                await _next(channel)
+                await self._redis.set(own, b"", ex=_PRESENCE_SECONDS)
+                await self._redis.eval(_SEND, 1, own, "")  # so that a missing permission shows now
             self._up.set()
             if self._failure is not None:
                 log.info("the store is back")
                 self._failure, self._settled_at = None, asyncio.get_running_loop().time() + _SETTLING_SECONDS
                 for callback in self.on_return:
                     callback()
-            async with asyncio.TaskGroup() as group:
-                group.create_task(self._write())
-                group.create_task(self._beat())
-                group.create_task(self._listen(channel))
+            # Not a task group, which drops a cancellation that comes together with a failure.
+            loops = [asyncio.create_task(loop) for loop in (self._write(), self._beat(), self._listen(channel))]
+            try:
+                failed, _ = await asyncio.wait(loops, return_when=asyncio.FIRST_COMPLETED)
+                await failed.pop()
+            finally:
+                for loop in loops:
+                    loop.cancel()
+                await asyncio.gather(*loops, return_exceptions=True)
 
     def _lost(self, error: Exception) -> None:
         self._fail_waiting()
         self.on_loss()
-        if self._failure != (failure := str(error) or type(error).__name__):
+        if self._failure != (failure := str(error) or "it does not answer"):
             log.warning("cannot reach the store", reason=failure)
         self._failure = failure
 
@@ -151,7 +159,9 @@ class Store:
                 pipeline = self._redis.pipeline(transaction=False)
                 for number in range(count):
                     pipeline.execute_command(*self._waiting[number][0])
-                for reply in await pipeline.execute(raise_on_error=False):
+                async with asyncio.timeout(_TIMEOUT_SECONDS):
+                    replies = await pipeline.execute(raise_on_error=False)
+                for reply in replies:
                     if isinstance(reply, RedisError):  # it is full, or has become read-only
                         raise reply
                     _settle(self._waiting.popleft()[1], reply)

@@ -8,8 +8,9 @@ import sys
 import pytest
 from redis.asyncio import Redis
 
+from bridge.state.store import Store
 from tests.kit.programs import PIPE, running
-from tests.kit.words import NEW, OLD, R1, soon, text
+from tests.kit.words import NEW, OLD, PATIENCE, R1, soon, text
 from tests.replicas.fleet import SECRET, until
 
 DOWN = "cannot reach the store"
@@ -151,6 +152,21 @@ async def test_a_replica_with_another_secret_shares_nothing(fleet):
     client = await fleet.client(OLD, at=await fleet.add())
     client.at = await fleet.add(secret="some other deployment's secret")
     assert await client.is_unknown()
+
+
+@pytest.mark.parametrize("is_connected", [False, True])
+async def test_the_connection_ends_at_whatever_moment_it_is_cancelled(store, is_connected):
+    for steps in range(25):
+        own = Store(store.url)
+        connection = asyncio.create_task(own.stay_connected())
+        if is_connected:
+            await own.ready()
+            own.run("PING")
+        for _ in range(steps):
+            await asyncio.sleep(0)
+        connection.cancel()
+        await asyncio.wait([connection], timeout=PATIENCE / 4)
+        assert connection.cancelled(), steps
 
 
 async def refusal(*words, secret=SECRET, before=""):
