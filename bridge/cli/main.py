@@ -38,7 +38,8 @@ def _run(arguments: argparse.Namespace) -> int:
     sources = Sources(arguments)
     if arguments.mode != "serve" and len(sources.names) > 1:
         raise UsageError(f"{arguments.mode} is for one server. Pick it with --server: {', '.join(sources.names)}")
-    settings = sources.settings(*sources.names)
+    left_out = sources.mistakes() if len(sources.names) > 1 else {}
+    settings = sources.settings(*(name for name in sources.names if name not in left_out))
     if arguments.mode == "serve" or settings.servers[0].url:
         runtime.load_aiohttp()
     logs.configure(settings.log.log_level, settings.servers)
@@ -47,12 +48,12 @@ def _run(arguments: argparse.Namespace) -> int:
 
         tracer.start(logs.mask())
     sources.forget_secrets()
-    for doubt in sources.doubts:
+    for doubt in dict.fromkeys(sources.doubts):
         log.warning("a setting was passed over", why=doubt)
     if arguments.mode == "serve":
         from bridge.cli.serve import serve
 
-        return runtime.run(partial(serve, settings.listener, settings.servers))
+        return runtime.run(partial(serve, settings.listener, settings.servers, left_out))
     [server] = settings.servers
     if arguments.mode == "stdio":
         from bridge.cli.stdio import stdio

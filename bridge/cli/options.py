@@ -37,8 +37,21 @@ GROUPS: dict[str, Iterable[str]] = {
 }
 """The flags, as --help and the manual sort them."""
 
+MAIN_OPTIONS = ("config", "port", "host", "public_url", "api_key", "header", "env", "login", "client_id", "trace")
+"""What --help shows. The others wait for --help-all."""
+
 _PLACEHOLDERS: dict[object, str] = {int: "N", float: "SECONDS"}
-_NAMED = {"config": "FILE", "server": "NAME", "allow_tool": "PATTERN", "deny_tool": "PATTERN"}
+_NAMED = {
+    "config": "FILE",
+    "server": "NAME",
+    "allow_tool": "PATTERN",
+    "deny_tool": "PATTERN",
+    "api_key": "NAME=KEY",
+    "header_env": "HEADER=VARIABLE",
+    "cwd": "FOLDER",
+    "store": "URL",
+    "issuer": "URL",
+}
 ONE_TO_A_LINE = {"header": '"NAME: VALUE"', "env": "NAME=VALUE"}
 """Their values may hold commas, so a variable gives one to a line."""
 _ALIASES = {"header": ["-H"], "env": ["-e"], "login_wait": ["--auth-timeout"]}

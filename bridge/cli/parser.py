@@ -5,22 +5,21 @@ from collections.abc import Iterable, Sequence
 from typing import NoReturn
 
 from bridge import NAME, __version__
-from bridge.cli.options import GROUPS, UsageError, add_flags, flag
+from bridge.cli.options import GROUPS, MAIN_OPTIONS, UsageError, add_flags, flag
 from bridge.cli.settings.layers import advice
 from bridge.config import ENV_PREFIX
 
 _ABOUT = "Lets an MCP client of any revision reach an MCP server of any revision. It finds both by itself."
 _EXAMPLES = f"""\
 examples:
-  {NAME} serve https://old.example/mcp          in front of a server, for clients of both eras
-  {NAME} serve --port 8080 -- npx some-server   the same for a stdio server
-  {NAME} serve --config bridge.toml             several servers, each at /servers/NAME/mcp
-  {NAME} stdio https://new.example/mcp          launched by a desktop client
-  {NAME} stdio -- python server.py
-  {NAME} check https://new.example/mcp          when something does not work
-  {NAME} login https://new.example/mcp          log in ahead of time, from a terminal
+  {NAME} serve https://old.example/mcp          in front of a server
+  {NAME} serve --port 8080 -- npx some-server   in front of a command
+  {NAME} serve --config bridge.toml             several servers
+  {NAME} stdio https://new.example/mcp          from a desktop client
+  {NAME} check https://new.example/mcp          when something fails
+  {NAME} login https://new.example/mcp          log in from a terminal
 
-Every option can also come from the environment: --log-level is {ENV_PREFIX}LOG_LEVEL.
+No option is needed. Each is also a variable: --port is {ENV_PREFIX}PORT.
 """
 _COMMANDS = {
     "serve": "Listen on HTTP: /mcp for clients of both eras, and /sse for those of 2024-11-05",
@@ -45,7 +44,12 @@ def _groups(mode: str) -> Iterable[tuple[str, Iterable[str]]]:
         yield from (group for group in GROUPS.items() if mode != "stdio" or group[0] not in ("listener", "access"))
 
 
-def _parser(mode: str) -> argparse.ArgumentParser:
+def _main_options(mode: str) -> Iterable[tuple[str, Iterable[str]]]:
+    taken = {name for _, names in _groups(mode) for name in names}
+    yield "main options", [name for name in MAIN_OPTIONS if name in taken]
+
+
+def _parser(mode: str, *, brief: bool) -> argparse.ArgumentParser:
     """Only this command gets its flags, since adding them takes a noticeable part of a start."""
     style = argparse.RawDescriptionHelpFormatter
     parser = _Parser(NAME, description=_ABOUT, epilog=_EXAMPLES, formatter_class=style)
@@ -64,9 +68,10 @@ def _parser(mode: str) -> argparse.ArgumentParser:
         )
         if name == mode:
             command.add_argument("url", nargs="?", metavar="URL", help="The server's address, on any HTTP transport")
+            command.add_argument("--help-all", action="help", help="show every option, with limits and timeouts")
             if name == "check":
                 command.add_argument("--json", action="store_true", help="Print the findings as one JSON object")
-            for group in _groups(name):
+            for group in _main_options(name) if brief else _groups(name):
                 add_flags(command, *group)
     return parser
 
@@ -77,7 +82,8 @@ def parse(words: Sequence[str]) -> argparse.Namespace:
     if mode not in (*_COMMANDS, "-h", "--help", "--version"):
         hint = advice(mode, _COMMANDS, f"See `{NAME} --help`")
         raise UsageError(f"begin with a command: {', '.join(_COMMANDS)}. {hint}")
-    arguments, unknown = _parser(mode).parse_known_args(words[:split])
+    asks_for_help = bool({"-h", "--help"}.intersection(words[:split]))
+    arguments, unknown = _parser(mode, brief=asks_for_help).parse_known_args(words[:split])
     arguments.command, arguments.words = words[split + 1 :], words[1:split]
     wrong = next((word for word in unknown if word.startswith("-")), None)
     # After an unknown flag, what passed for the URL may be that flag's value.
@@ -95,4 +101,4 @@ def _unknown(wrong: str, mode: str) -> str:
     flags["check"].append("--json")
     if other := next((name for name in flags if wrong in flags[name]), None):
         return f"{wrong} is an option of {other}, not of {mode}"
-    return f"unknown option {wrong}. {advice(wrong, flags[mode], 'See --help')}"
+    return f"unknown option {wrong}. {advice(wrong, flags[mode], 'See --help-all')}"

@@ -3,7 +3,7 @@
 import asyncio
 import errno
 import os
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator, Mapping, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager
 
 from aiohttp import web
@@ -13,6 +13,7 @@ from bridge.auth.served.errors import BadSetup
 from bridge.cli.options import UsageError
 from bridge.cli.wiring import open_desks, replica_for
 from bridge.config import ListenerSettings, ServerSettings
+from bridge.front.admin.readiness import obstacle
 from bridge.front.connections import Connections
 from bridge.front.http import HttpFront, is_private
 from bridge.front.mount import path_of
@@ -21,23 +22,36 @@ from bridge.log import log
 _FLUSH_SECONDS = 0.5
 
 
-async def serve(listener: ListenerSettings, servers: Sequence[ServerSettings], stop: asyncio.Event) -> int:
-    async with listening(listener, *servers) as address:
+async def serve(
+    listener: ListenerSettings, servers: Sequence[ServerSettings], left_out: Mapping[str, str], stop: asyncio.Event
+) -> int:
+    async with listening(listener, *servers, left_out=left_out) as address:
         for server in servers:
             base = f"{address}{path_of(server.name)}"
             log.info("listening", mcp=f"{base}/mcp", sse=f"{base}/sse")
+        for name, mistake in left_out.items():
+            log.error("a server is left out", server=name, reason=mistake)
+        looking = asyncio.gather(*map(_warn_if_absent, servers), return_exceptions=True)
         await stop.wait()
+        looking.cancel()
         log.info("shutting down")
     return 0
+
+
+async def _warn_if_absent(server: ServerSettings) -> None:
+    """Else "listening" would be the last word until a client comes. No reason to stop: the server may start later."""
+    if reason := await obstacle(server):
+        log.warning("the server is not there yet", reason=reason, **({"server": server.name} if server.name else {}))
 
 
 def check_exposure(listener: ListenerSettings, server: ServerSettings) -> None:
     which = f"server {server.name!r}: " if server.name else ""
     if is_private(listener) or server.verifies_callers:
         return
-    if server.command and server.isolation is None:
+    if (server.command or server.has_own_key) and server.isolation is None:
+        what = "a command" if server.command else "a server, with the key that is configured for it,"
         raise UsageError(
-            f"{which}a command would be served beyond this machine, with nothing to say who may call it. "
+            f"{which}{what} would be served beyond this machine, with nothing to say who may call it. "
             "Give --api-key, --issuer or --caller-header. If something in front of the bridge sees to that, "
             "choose an --isolation"
         )
@@ -48,13 +62,15 @@ def check_exposure(listener: ListenerSettings, server: ServerSettings) -> None:
 
 
 @asynccontextmanager
-async def listening(listener: ListenerSettings, *servers: ServerSettings) -> AsyncIterator[URL]:
+async def listening(
+    listener: ListenerSettings, *servers: ServerSettings, left_out: Mapping[str, str] | None = None
+) -> AsyncIterator[URL]:
     for server in servers:
         check_exposure(listener, server)
     replica = replica_for(listener)
     async with open_desks(*servers, replica=replica) as desks, AsyncExitStack() as ports:
         try:
-            front = HttpFront(listener, desks)
+            front = HttpFront(listener, desks, left_out or {})
         except BadSetup as error:
             raise UsageError(str(error)) from None
         if replica:

@@ -95,7 +95,8 @@ class Exchange:
             else:
                 self._end(None if self.id is None else write_result(self.id, result), result=result)
         except RpcError as error:
-            if isinstance(error, UpstreamFailure) and not isinstance(error, Refused):
+            # A refusal that keeps its status is the caller's own affair.
+            if isinstance(error, UpstreamFailure) and not (isinstance(error, Refused) and error.status):
                 log.warning("no answer from the server", method=self.method, reason=error.message)
             self.fail(error)
         except asyncio.CancelledError:

@@ -2,10 +2,10 @@
 
 import asyncio
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from urllib.parse import unquote
 
-from aiohttp import hdrs, web
+from aiohttp import HttpVersion10, hdrs, web
 from structlog.contextvars import bind_contextvars
 from yarl import URL
 
@@ -14,9 +14,9 @@ from bridge.config import ListenerSettings
 from bridge.front.admin.pages import Admin
 from bridge.front.desk import Desk
 from bridge.front.guard import Guard, is_local_name, is_loopback, preflight_headers
-from bridge.front.mount import Handler, Mount
+from bridge.front.mount import Handler, Mount, path_of
 from bridge.front.visit import Visit, refusal
-from bridge.protocol.errors import INVALID_REQUEST, RpcError
+from bridge.protocol.errors import INTERNAL_ERROR, INVALID_REQUEST, RpcError
 from bridge.report.deprecations import REGISTRATION
 
 _WELL_KNOWN = re.compile(r"/\.well-known/[^/]+")
@@ -28,7 +28,8 @@ def is_private(settings: ListenerSettings) -> bool:
 
 
 class HttpFront:
-    def __init__(self, settings: ListenerSettings, desks: Sequence[Desk]) -> None:
+    def __init__(self, settings: ListenerSettings, desks: Sequence[Desk], left_out: Mapping[str, str]) -> None:
+        """`left_out` names the servers whose entries are unusable, each with its mistake."""
         self._guard, self._private = Guard(settings), is_private(settings)
         base = settings.public_base
         self.mounts = [Mount(desk, base, private=self._private) for desk in desks]
@@ -43,14 +44,13 @@ class HttpFront:
             for path, handler in mount.handlers.items()
             for slash in ("", "/")
         }
-        self.admin = Admin(desks, prefixes, self._guard)
+        self._left_out = {prefix + unquote(path_of(name)): left_out[name] for prefix in prefixes for name in left_out}
+        self.admin = Admin(desks, left_out, prefixes, self._guard)
         self._hint = "Each server is at /servers/NAME/mcp" if desks[0].name else "The MCP endpoint is /mcp"
 
     async def handle(self, request: web.BaseRequest) -> web.StreamResponse:
         if request.path in self.admin.pages:
-            return await self.admin.handle(
-                request, trusted=self._is_local(request) and not is_forwarded(request.headers)
-            )
+            return await self.admin.handle(request, trusted=self._is_trusted(request))
         try:
             headers = self._guard.check(request)
         except RpcError as error:
@@ -74,10 +74,18 @@ class HttpFront:
         return response
 
     def _is_local(self, request: web.BaseRequest) -> bool:
-        return self._private and is_local_name(request.headers.get(hdrs.HOST, "localhost"))
+        """Unless it is told otherwise, nginx rewrites Host and adds no header. Only its HTTP/1.0 gives it away."""
+        named = request.headers.get(hdrs.HOST, "localhost")
+        return self._private and is_local_name(named) and request.version != HttpVersion10
+
+    def _is_trusted(self, request: web.BaseRequest) -> bool:
+        return self._is_local(request) and not is_forwarded(request.headers)
 
     async def _elsewhere(self, request: web.BaseRequest, headers: list[tuple[str, str]]) -> web.Response:
-        """The rest can only be part of a login. A well-known name stands before the server's path, or after it."""
+        """A server that is left out, or part of a login. A well-known name may stand before a server's path."""
+        if mistake := self._left_out.get(request.path.rstrip("/").rpartition("/")[0]):
+            why = mistake if self._is_trusted(request) else "its entry has a mistake, which the bridge's log names"
+            return refusal(RpcError(INTERNAL_ERROR, f"This server is left out: {why}", status=503), None, headers)
         name = found[0] if (found := _WELL_KNOWN.match(request.path)) else ""
         path = request.path.removeprefix(name)
         root, mount = next((each for each in self._roots if f"{path}/".startswith(f"{each[0]}/")), ("", None))

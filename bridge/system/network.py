@@ -23,6 +23,8 @@ TRANSPORT_ERRORS = (aiohttp.ClientError, aiohttp.http.HttpProcessingError, OSErr
 CONNECT_ERRORS = (aiohttp.ClientConnectorError, aiohttp.ConnectionTimeoutError, aiohttp.ClientHttpProxyError)
 """After these, nothing of the request has left."""
 _MOST_WAYS = 64
+ADDRESS_FIX = "Check that the server is running, and the host and port in its URL"
+_PROXY_FIX = "Check HTTPS_PROXY and HTTP_PROXY, or add the host to NO_PROXY"
 
 
 class Way(NamedTuple):
@@ -120,22 +122,24 @@ def _in_range(url: URL, excluded: str) -> bool:
 
 
 def cause_of(error: BaseException) -> str:
-    """Never the error's own text, which can quote the address."""
+    """With the fix, where one is known. Never the error's own text, which can quote the address."""
     inner = getattr(error, "certificate_error", None) or getattr(error, "os_error", error)
     if isinstance(inner, ssl.SSLCertVerificationError):
         return f"its certificate is not trusted ({inner.verify_message}). --ca-file or SSL_CERT_FILE can name your CA"
     if isinstance(error, aiohttp.ClientHttpProxyError):
-        return f"the proxy answered HTTP {error.status}"
+        return f"the proxy answered HTTP {error.status}. {_PROXY_FIX}"
     if isinstance(error, aiohttp.ClientProxyConnectionError):
-        return f"the proxy at {error.host}:{error.port} cannot be reached"
+        return f"the proxy at {error.host}:{error.port} cannot be reached. {_PROXY_FIX}"
     if isinstance(inner, ssl.SSLError):
-        return f"TLS failed ({inner.reason})"
+        return f"TLS failed ({inner.reason}). If the server speaks plain HTTP, begin its URL with http://"
     if isinstance(error, aiohttp.ClientConnectorDNSError):
-        return f"the name {error.host} does not resolve"
+        return f"the name {error.host} does not resolve. Check the spelling of the host"
     if isinstance(inner, TimeoutError):
-        return "no answer in time (--connect-timeout)"
+        return f"no answer in time (--connect-timeout). {ADDRESS_FIX}"
+    if isinstance(error, aiohttp.ClientConnectorError) and error.errno:
+        return f"{os.strerror(error.errno)}. {ADDRESS_FIX}"
     if isinstance(inner, OSError) and inner.errno:
         return os.strerror(inner.errno)
     if isinstance(inner, aiohttp.ClientResponseError):
-        return "its answer is not HTTP"
+        return "its answer is not HTTP. Check the port, and whether the URL should begin with http:// or https://"
     return "it closed early"

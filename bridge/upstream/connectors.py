@@ -109,7 +109,10 @@ class ChildConnector(Connector):
                 session = await initialize(link, hello, caller, self._settings.extension)
             except (Interrupted, SessionLost):
                 self._failed_starts += 1
-                raise Interrupted(f"{link.ended or 'The server process failed'} before its handshake") from None
+                raise Interrupted(
+                    f"{link.ended or 'The server process failed'} before its handshake. "
+                    "Run the command by itself to see why, and check its arguments and --env"
+                ) from None
         self._failed_starts = 0
         return session
 

@@ -13,7 +13,7 @@ from bridge.protocol.raw import fields
 from bridge.report.snapshot import Transport
 from bridge.report.trace import tracer
 from bridge.system.network import TRANSPORT_ERRORS
-from bridge.upstream.endpoint import Endpoint, excerpt, relayed_headers, status_of
+from bridge.upstream.endpoint import PATH_FIX, Endpoint, excerpt, relayed_headers, status_of
 from bridge.upstream.link import Link, Links
 from bridge.upstream.pending import Pending
 
@@ -70,7 +70,8 @@ class HttpLink(Link):
         self._receive(body := await self._body(response), pending)
         if not pending.reply.done():
             kind = response.content_type if body else "an empty body"
-            raise Interrupted(f"The server answered {status_of(response)} with {kind}, and no JSON-RPC response")
+            fix = f". {PATH_FIX}" if kind == "text/html" else ""
+            raise Interrupted(f"The server answered {status_of(response)} with {kind}, and no JSON-RPC response{fix}")
 
     async def _read_events(self, response: ClientResponse, reader: EventReader, pending: Pending | None) -> None:
         """Until the stream ends, or its call has its response."""

@@ -7,7 +7,7 @@ from bridge.protocol.interfaces import Audience, Caller
 from bridge.protocol.raw import Fields
 from bridge.state.catalog import Catalog
 from bridge.upstream.connectors import Connector, closed_on_failure
-from bridge.upstream.endpoint import Endpoint
+from bridge.upstream.endpoint import PATH_FIX, Endpoint
 from bridge.upstream.link import Link
 from bridge.upstream.probe import probe, race
 from bridge.upstream.session import LegacySession, initialize
@@ -40,7 +40,7 @@ class HttpConnector(Connector):
                     await old.start()
                 except (Rejected, Interrupted):
                     if isinstance(refusal, Rejected):
-                        refusal.message += f". Check that the URL names the MCP endpoint of {self.endpoint.name}"
+                        refusal.message += f". {PATH_FIX}"
                     raise refusal from None
                 return await initialize(old, hello, caller, self._settings.extension)
 

@@ -87,10 +87,47 @@ async def test_a_server_that_cannot_start_leaves_the_others_serving(saved):
             await client.close()
 
 
-async def test_a_command_does_not_inherit_another_servers_key(saved):
+@pytest.mark.parametrize(
+    ("entry", "mistake"),
+    [
+        ({"url": URL, "headers": {"X-Key": "${NOT_SET_ANYWHERE}"}}, "the variable NOT_SET_ANYWHERE is not set"),
+        ({"command": EXAMPLE, "deny_tols": ["greet"]}, "Did you mean deny_tools?"),
+        ({"type": "extension"}, "give it either `url` or `command`"),
+    ],
+)
+async def test_an_unusable_entry_leaves_the_others_serving(saved, entry, mistake):
+    file = saved({"bad one": entry, "fine": {"command": EXAMPLE}})
+    async with running(*BRIDGE, "serve", "--port=0", "--config", file, stderr=PIPE) as bridge:
+        fine = await Client(NEW, "http", address := await address_of(bridge)).connect()
+        assert mistake in (await logged(bridge, "a server is left out"))["reason"]
+        assert (await fine.calls("tools/list"))["tools"][0]["name"] == "greet"
+        await fine.close()
+        async with aiohttp.ClientSession(address.partition("/servers")[0]) as http:
+            for headers, is_told in (({}, True), ({"Via": "1.1 proxy"}, False)):
+                async with http.post("/servers/bad one/mcp", headers=headers) as refused:
+                    assert (refused.status, mistake in await refused.text()) == (503, is_told)
+            async with http.get("/readyz") as probe:
+                ready = await probe.json()
+    assert (ready["status"], ready["servers"]["bad one"]["state"]) == ("degraded", "failing")
+
+
+async def test_a_file_with_no_usable_entry_stops_the_start(saved):
+    ended = await run("serve", "--config", saved({"a": {"url": "${NOT_SET_ANYWHERE}"}, "b": {}}))
+    [line] = ended.err.splitlines()
+    assert (ended.code, line.partition("server 'a': ")[2]) == (2, "url: the variable NOT_SET_ANYWHERE is not set")
+
+
+@pytest.mark.parametrize(
+    "other",
+    [
+        {"url": URL, "headers": {"X-Key": "${MY_KEY}"}},
+        {"url": URL + "?key=${MY_KEY}", "disabled": True},
+        {"command": EXAMPLE, "env": {"KEY": "${MY_KEY}", "ZONE": "${MY_ZONE}"}},
+    ],
+)
+async def test_a_command_does_not_inherit_another_servers_key(saved, other):
     script = "import os, sys; sys.exit(' '.join(name for name in sorted(os.environ) if name.startswith('MY_')))"
-    remote = {"url": URL, "headers": {"X-Key": "${MY_KEY}"}}
-    file = saved({"near": {"command": [sys.executable, "-ISc", script]}, "far": remote})
+    file = saved({"near": {"command": [sys.executable, "-ISc", script]}, "other": other})
     environment = os.environ | {"MY_KEY": "s3cret", "MY_ZONE": "eu"}
     async with running(*BRIDGE, "serve", "--port=0", "--config", file, stderr=PIPE, env=environment) as bridge:
         client = await Client(NEW, "http", await address_of(bridge)).connect()

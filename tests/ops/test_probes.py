@@ -54,7 +54,7 @@ async def test_one_server_that_cannot_start_shows_while_the_others_serve(stage):
         async with asyncio.timeout(PATIENCE):
             while (answer := await readiness(address))[1]["status"] == "ready":
                 pass
-        failing = {"state": "failing", "reason": "Its command was not found"}
+        failing = {"state": "failing", "reason": "Its command was not found. Give its full path"}
         assert answer == (200, {"status": "degraded", "servers": {"good": {"state": "ok"}, "no go": failing}})
         assert (await readiness(address / "servers/no go"))[0] == 503
         assert (await readiness(address / "servers/good"))[0] == 200
@@ -66,7 +66,7 @@ async def test_a_server_that_comes_up_makes_the_bridge_ready_without_any_request
         origin = f"http://127.0.0.1:{port.getsockname()[1]}"
         stage.bridge(None, url=origin.replace("//", "//ann:hunter2@") + "/s3cret/mcp?key=s3cret")
         code, body = await becomes(address := await stage.listen(), "failing")
-        assert (code, body["servers"]["default"]["reason"]) == (503, f"Cannot connect to {origin}")
+        assert (code, body["servers"]["default"]["reason"].partition(". ")[0]) == (503, f"Cannot connect to {origin}")
         assert await metric(stage, "server_up") == 0
         port.listen()
         assert (await becomes(address, "untried"))[0] == 200

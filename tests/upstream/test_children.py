@@ -86,7 +86,7 @@ async def test_a_child_that_keeps_failing_is_reported_and_started_ever_more_slow
     stage.bridge(None, command=[sys.executable, "-IS", "-c", "raise SystemExit('no config')"])
     client, began = await stage.client(NEW), time.monotonic()
     for _ in range(5):
-        assert (await first_error(client))["message"].endswith("exited with code 1 before its handshake")
+        assert (await first_error(client))["message"].startswith("The server process exited with code 1 before its")
     assert time.monotonic() - began > 0.5
     assert "no config" in [entry.get("line") for entry in logged]
 

@@ -14,17 +14,9 @@ from bridge.protocol.errors import PeerError, Refused, RpcError
 from bridge.report.masking import Mask
 
 _FIXES = {
-    "does not resolve": "Check the spelling of the host",
-    "TLS failed": "If the server speaks plain HTTP, begin its URL with http://",
-    "the proxy a": "Check HTTPS_PROXY and HTTP_PROXY, or add the host to NO_PROXY",
-    r"Cannot connect(?!.*--ca-file)": "Check that the server is running, and the host and port in its URL",
-    "The connection to .* broke": "Check the port, and whether the URL should begin with http:// or https://",
-    "--start-timeout": "Check that it is an MCP server on that transport, or give it longer",
+    "broke: [^.]*$": "Check the port, and whether the URL should begin with http:// or https://",
     "--call-timeout": "Look at the server's log, or give it longer",
-    r"HTTP 5\d\d": "The server, or a gateway in front of it, is failing. Look at its log",
-    "no JSON-RPC response|Check that the URL": "Its path usually ends in /mcp or /sse",
-    "The server process": "Run the command by itself to see why, and check its arguments and --env",
-    "configured key": "The key may have expired: get a new one",
+    r"server answered HTTP 5\d\d": "The server, or a gateway in front of it, is failing. Look at its log",
 }
 _LOOKS_LIKE_THE_CAUSE = re.compile(r"error|exception|fatal|denied|not found|missing|required", re.IGNORECASE)
 _LONGEST_QUOTE = 200
@@ -53,7 +45,8 @@ def diagnose(error: RpcError, settings: ServerSettings, *, offers_login: bool) -
         fix = "Try again later" if error.status == 429 else _about_credentials(settings, offers_login)
     if settings.command and (lines := last_words.get()):
         line = next((line for line in reversed(lines) if _LOOKS_LIKE_THE_CAUSE.search(line)), lines[-1])
-        cause += f', saying "{_quoted(line, settings)}"'
+        what, stop, advice = cause.partition(". ")
+        cause = f'{what}, saying "{_quoted(line, settings)}"{stop}{advice}'
     return f"{cause}. {fix}" if fix else cause
 
 

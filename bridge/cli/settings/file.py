@@ -70,6 +70,10 @@ class ConfigFile:
         """What holds for this server, with its placeholders still in it."""
         return [self.top, self._entries.get(name)]
 
+    def whole(self) -> object:
+        """With the entries that are not in use, placeholders and all."""
+        return [self.top, self._entries]
+
     def _layer(self, table: Table, known: Collection[str], where: str) -> Layer:
         layer: Layer = {}
         for key, value in table.items():
@@ -108,7 +112,7 @@ class ConfigFile:
         if not self.is_desktop:
             if name in _TOP and name not in known:
                 raise UsageError(f"{where}: {key} holds for the whole bridge. Move it to the top, above every table")
-            raise UsageError(f"{said} {advice(name, known, 'The keys are the flags of `serve --help`')}")
+            raise UsageError(f"{said} {advice(name, known, 'The keys are the flags of `serve --help-all`')}")
         if meant := nearest(name, {*known, *_PLURALS}, 0.8):
             if _singular(meant) in _FATAL_TYPOS:
                 raise UsageError(f"{said} Did you mean {meant}?")

@@ -79,8 +79,24 @@ class Sources:
         why = first["msg"].removeprefix("Value error, ")
         raise UsageError(f"{blamed.source}: {why}" if blamed else why)
 
+    def mistakes(self) -> dict[str, str]:
+        """Why each unusable entry is so. It is raised if no other entry is left to serve."""
+        found = {}
+        for name in self.names:
+            try:
+                self.settings(name)
+            except UsageError as error:
+                found[name] = str(error)
+        if len(found) == len(self.names):
+            raise UsageError(found[self.names[0]])
+        return found
+
     def forget_secrets(self) -> None:
-        """Children inherit the environment, so the variables that held the bridge's credentials leave it."""
+        """Children inherit the environment, so the credentials of the bridge and of each server leave it."""
+        if self.file and len(self.file.names) > 1:
+            from bridge.report.masking import is_named_like_a_secret
+
+            self._private.update(filter(is_named_like_a_secret, placeholders(self.file.whole())))
         for variable in self._private.difference(_EVERYBODYS):
             os.environ.pop(variable, None)
 

@@ -2,13 +2,13 @@
 
 import asyncio
 import math
-from collections.abc import Awaitable, Callable, Iterable, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 from functools import partial
 from urllib.parse import unquote
 
 from aiohttp import hdrs, web
 
-from bridge.front.admin.readiness import Readiness
+from bridge.front.admin.readiness import LeftOut, Readiness
 from bridge.front.desk import Desk
 from bridge.front.guard import Guard
 from bridge.front.mount import path_of
@@ -25,9 +25,12 @@ _HEADERS = {hdrs.CACHE_CONTROL: "no-store", "X-Content-Type-Options": "nosniff"}
 
 
 class Admin:
-    def __init__(self, desks: Sequence[Desk], prefixes: Iterable[str], guard: Guard) -> None:
+    def __init__(
+        self, desks: Sequence[Desk], left_out: Mapping[str, str], prefixes: Iterable[str], guard: Guard
+    ) -> None:
         self._desks, self._guard = desks, guard
-        self._servers = [Readiness(desk.limits, desk.ledger) for desk in desks]
+        self._servers: list[Readiness | LeftOut] = [Readiness(desk.limits, desk.ledger) for desk in desks]
+        self._servers += [LeftOut(name, mistake) for name, mistake in left_out.items()]
         self.provider: Provider = self._own_snapshot
         probes: dict[str, _Page] = {
             **{f"{unquote(path_of(each.ledger.name))}/readyz": partial(self._ready, [each]) for each in self._servers},
@@ -68,7 +71,7 @@ class Admin:
     async def _alive(self, request: web.BaseRequest, trusted: bool) -> web.Response:
         return _json({"status": "alive"})
 
-    async def _ready(self, servers: list[Readiness], request: web.BaseRequest, trusted: bool) -> web.Response:
+    async def _ready(self, servers: list[Readiness | LeftOut], request: web.BaseRequest, trusted: bool) -> web.Response:
         """One failing server does not make the bridge unready, as that would take the others away too."""
         healths = await asyncio.gather(*(server.health() for server in servers))
         if any(desk.closing for desk in self._desks):

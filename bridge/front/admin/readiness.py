@@ -15,7 +15,7 @@ from bridge.jobs import SharedAttempt
 from bridge.protocol.errors import Unreachable
 from bridge.report.ledger import Ledger
 from bridge.system.command import environment
-from bridge.system.network import proxy_for
+from bridge.system.network import ADDRESS_FIX, proxy_for
 
 _FRESH_SECONDS = 1
 _PATIENCE_SECONDS = 0.5
@@ -46,34 +46,52 @@ class Readiness:
         return Health("ok" if self.ledger.found else "untried")
 
     async def _look(self) -> None:
-        url = self._settings.url
-        self._obstacle = await (self._knock(URL(url)) if url else asyncio.to_thread(self._find_program))
+        self._obstacle = await obstacle(self._settings)
         self._looked = time.monotonic()
-
-    async def _knock(self, url: URL) -> str:
-        """Opens a connection, and says nothing on it."""
-        try:
-            if proxy_for(url) is None:
-                connecting = asyncio.get_running_loop().create_connection(
-                    asyncio.Protocol, url.host or "", url.port or 0
-                )
-                transport, _ = await asyncio.wait_for(connecting, self._settings.connect_timeout)
-                transport.close()
-        except Unreachable as error:
-            return error.message
-        except (OSError, UnicodeError):
-            return f"Cannot connect to {url.origin()}"
-        return ""
-
-    def _find_program(self) -> str:
-        settings = self._settings
-        program, folder = settings.command[0], os.path.expanduser(settings.cwd or os.curdir)
-        path = environment({name: value.get_secret_value() for name, value in settings.env}).get("PATH", os.defpath)
-        path = os.pathsep.join(os.path.join(folder, entry) for entry in path.split(os.pathsep))
-        if not os.path.isdir(folder):
-            return "Its working folder does not exist"
-        found = shutil.which(os.path.join(folder, program) if os.path.dirname(program) else program, path=path)
-        return "" if found else "Its command was not found"
 
     def close(self) -> None:
         self._looking.cancel()
+
+
+class LeftOut:
+    """A server whose entry in the config file is unusable."""
+
+    def __init__(self, name: str, mistake: str) -> None:
+        self.ledger, self._mistake = Ledger(name), mistake
+
+    async def health(self) -> Health:
+        return Health("failing", self._mistake)
+
+    def close(self) -> None:
+        pass
+
+
+async def obstacle(settings: ServerSettings) -> str:
+    """What would keep a request from reaching the server, or nothing."""
+    if settings.url:
+        return await _knock(URL(settings.url), settings.connect_timeout)
+    return await asyncio.to_thread(_find_program, settings)
+
+
+async def _knock(url: URL, patience: float) -> str:
+    """Opens a connection, and says nothing on it."""
+    try:
+        if proxy_for(url) is None:
+            connecting = asyncio.get_running_loop().create_connection(asyncio.Protocol, url.host or "", url.port or 0)
+            transport, _ = await asyncio.wait_for(connecting, patience)
+            transport.close()
+    except Unreachable as error:
+        return error.message
+    except (OSError, UnicodeError):
+        return f"Cannot connect to {url.origin()}. {ADDRESS_FIX}"
+    return ""
+
+
+def _find_program(settings: ServerSettings) -> str:
+    program, folder = settings.command[0], os.path.expanduser(settings.cwd or os.curdir)
+    path = environment({name: value.get_secret_value() for name, value in settings.env}).get("PATH", os.defpath)
+    path = os.pathsep.join(os.path.join(folder, entry) for entry in path.split(os.pathsep))
+    if not os.path.isdir(folder):
+        return "Its working folder does not exist. Check --cwd"
+    found = shutil.which(os.path.join(folder, program) if os.path.dirname(program) else program, path=path)
+    return "" if found else "Its command was not found. Give its full path"
