@@ -41,6 +41,11 @@ class Caller(msgspec.Struct, frozen=True, gc=False):
     variables: Pairs = ()
     """For the environment of a child that serves only this variant."""
 
+    @property
+    def holder(self) -> str:
+        """Who may come back for a parked call or a task. Strangers differ only by their chosen headers."""
+        return self.id or self.variant
+
     def __repr__(self) -> str:
         return f"Caller({self.id[:12]!r})"
 

@@ -8,7 +8,7 @@ from aiohttp import web
 
 from tests.front.support import SSE, fetched, posted, streaming
 from tests.kit.transports import CHILD
-from tests.kit.words import NEW, OLD, elicit, form, soon, text
+from tests.kit.words import NEW, NS, OLD, elicit, form, soon, text
 from tests.login.issuer import Guard, Issuer
 from tests.served.support import ALICE, AUDIENCE, BOB, KEYS, PING, knock, renew, served
 
@@ -166,6 +166,29 @@ async def test_only_chosen_headers_are_forwarded_and_each_value_has_its_own_cach
 async def test_a_forwarded_header_does_not_make_two_strangers_one(connect):
     client, server = await connect(NEW, OLD, forward_header=["X-Tenant"], headers={"X-Tenant": "a", "Via": "proxy"})
     assert (await served(client, server)).session is not (await served(client, server)).session
+
+
+async def test_a_strangers_parked_call_is_not_for_one_with_other_chosen_headers(stage, connect):
+    owner, server = await connect(NEW, OLD, forward_header=["X-Pass"], headers={"X-Pass": "a", "Via": "proxy"})
+    first = await owner.sends("tools/call", name="deploy")
+    (await server.gets("tools/call")).ask("elicitation/create", **form("Sure?")).cancel()
+    other = await stage.client(NEW, headers={"X-Pass": "b", "Via": "proxy"})
+    assert "not issued to this caller" in (await (await first.retry(by=other)).error())["message"]
+    assert "inputRequests" in await (await first.retry()).result()
+
+
+async def test_a_strangers_task_is_not_for_one_with_other_chosen_headers(stage):
+    tasks = {"extensions": {NS + "tasks": {}}}
+    server = await stage.server(NEW, {"tools": {}} | tasks)
+    stage.bridge(server, forward_header=["X-Pass"], extension=[NS + "tasks"])
+    owner, other = [
+        await stage.client(NEW, capabilities=tasks, headers={"X-Pass": own, "Via": "proxy"}) for own in "ab"
+    ]
+    server.on["tools/call"] = lambda call: call.answer(resultType="task", taskId="t1", status="working")
+    server.on["tasks/get"] = lambda get: get.answer(taskId="t1", status="working")
+    await owner.calls("tools/call", name="build")
+    assert (await (await other.sends("tasks/get", taskId="t1")).error())["code"] == -32602
+    assert (await owner.calls("tasks/get", taskId="t1"))["status"] == "working"
 
 
 async def telling_child(stage, revision, **settings):

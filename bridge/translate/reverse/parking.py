@@ -43,7 +43,7 @@ class _Parked:
 
 def _binding(request: Request, caller: Caller) -> bytes:
     params = {key: value for key, value in request.params.items() if key not in ROUND_FIELDS and value != NULL}
-    return hashlib.sha256(canonical([caller.id, request.method, params])).digest()
+    return hashlib.sha256(canonical([caller.holder, request.method, params])).digest()
 
 
 class Parking:

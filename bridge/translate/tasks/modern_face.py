@@ -30,7 +30,7 @@ class Hosting:
         if request.method == names.CALL_TOOL:
             return await self._call_tool(request, caller, sink)
         if request.method == names.LISTEN and (ids := wire.watched(request)):
-            watch = _Watch(sink, [task for id in ids if (task := hosted(self._registry, caller.id, id))])
+            watch = _Watch(sink, [task for id in ids if (task := hosted(self._registry, caller.holder, id))])
             try:
                 return await self._send(request, caller, watch)
             finally:
@@ -43,7 +43,7 @@ class Hosting:
         id = as_string((as_object(result.get("task")) or {}).get("taskId"))
         if id is None or "content" in result:
             return result
-        if (task := hosted(self._registry, caller.id, id)) is None:
+        if (task := hosted(self._registry, caller.holder, id)) is None:
             raise wire.unknown_task()
         if caller.id and names.SERVER_KEY not in task.meta:  # else it is a repeated retry
             self._registry.jobs.start(
@@ -64,7 +64,7 @@ class Hosting:
         listening.cancel()
 
     async def _serve(self, request: Request, caller: Caller) -> Fields:
-        task = hosted(self._registry, caller.id, wire.asked_id(request))
+        task = hosted(self._registry, caller.holder, wire.asked_id(request))
         if task is None or not self._server.accepted(caller):
             # The server looks at the credential. If it has become modern, the task may be its own.
             await self._send(own_request(names.DISCOVER, request), caller, DEAF)

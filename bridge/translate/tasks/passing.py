@@ -26,17 +26,17 @@ class Passing:
 
     async def call(self, request: Request, caller: Caller, sink: Sink) -> Fields:
         if wire.is_about_a_task(request):
-            return await self._ownership.ask(self._send, caller.id, request, caller, sink)
+            return await self._ownership.ask(self._send, caller.holder, request, caller, sink)
         if request.method == names.CALL_TOOL:
             return await (self._call_tool if wire.declares(request) else self._call_to_the_end)(request, caller, sink)
         if request.method == names.LISTEN and (ids := wire.watched(request)):
-            own = [id for id in ids if self._ownership.allows(caller.id, caller, id)]
+            own = [id for id in ids if self._ownership.allows(caller.holder, caller, id)]
             request = Request(request.method, wire.watching(request.params, own), request.meta, request.mirrored)
         return await self._send(request, caller, sink)
 
     async def _call_tool(self, request: Request, caller: Caller, sink: Sink) -> Fields:
         try:
-            claim = Claim(self._registry, caller.id)
+            claim = Claim(self._registry, caller.holder)
         except OverLimit as refusal:  # whatever needs no task still works
             if (result := await self._call_plainly(wire.declaring(request, False), caller, sink)) is None:
                 raise refusal from None

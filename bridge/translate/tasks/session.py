@@ -113,7 +113,7 @@ class TaskSession(TaskTools):
         task = None
         if takes_tasks and support in ("required", "optional"):
             try:
-                task = Task(self._registry, caller.id, caller)
+                task = Task(self._registry, caller.holder, caller)
             except OverLimit:
                 if support == "required":
                     raise
