@@ -21,6 +21,8 @@ REPLICA = f"{NAME}:replica:"
 """With a replica's id, this names its channel and the key that shows it to be alive."""
 
 _TIMEOUT_SECONDS = 3
+_STEPS = 30
+"""The wait for a heartbeat is counted in steps, so that a stall of this process is not blamed on the store."""
 _BEAT_SECONDS = 1
 _PRESENCE_SECONDS = 10
 """A replica that hangs, or whose machine is gone, keeps its connections. It counts as dead after this long."""
@@ -159,9 +161,7 @@ class Store:
                 pipeline = self._redis.pipeline(transaction=False)
                 for number in range(count):
                     pipeline.execute_command(*self._waiting[number][0])
-                async with asyncio.timeout(_TIMEOUT_SECONDS):
-                    replies = await pipeline.execute(raise_on_error=False)
-                for reply in replies:
+                for reply in await pipeline.execute(raise_on_error=False):
                     if isinstance(reply, RedisError):  # it is full, or has become read-only
                         raise reply
                     _settle(self._waiting.popleft()[1], reply)
@@ -169,7 +169,14 @@ class Store:
     async def _beat(self) -> None:
         while True:
             await asyncio.sleep(_BEAT_SECONDS)
-            if not await self.run("EXPIRE", REPLICA + self.replica, _PRESENCE_SECONDS):
+            renewal = self.run("EXPIRE", REPLICA + self.replica, _PRESENCE_SECONDS)
+            for _ in range(_STEPS):
+                await asyncio.wait([renewal], timeout=_TIMEOUT_SECONDS / _STEPS)
+                if renewal.done():
+                    break
+            else:
+                raise TimeoutError
+            if not renewal.result():
                 raise RedisError("it has lost its data, or took this replica for dead")
             self.send(self.replica, b"")  # so that silence on the channel means that it is broken
 
