@@ -82,8 +82,12 @@ class Http(wires.Http):
     """No bridge can answer on a connection to a dead process. On every other, each request must still end."""
 
     async def open(self, deployment):
-        self._deployment = deployment
+        self._deployment, self._leaving = deployment, False
         await super().open(deployment)
+
+    async def close(self, politely):
+        self._leaving = True  # the end of the session ends its stream, which must not be opened again
+        await super().close(politely)
 
     async def send(self, body, call=None):
         if call:
@@ -109,7 +113,7 @@ class Http(wires.Http):
 
     async def _after(self, response, call, broke):
         if call is None:
-            if self._deployment.killed and (broke or response.status == 200):
+            if self._deployment.killed and not self._leaving and (broke or response.status == 200):
                 await self.listen()
         elif broke and not call.over.is_set():
             await (self.resume(call) if call.last_event else _fail(call))
