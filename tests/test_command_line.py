@@ -55,6 +55,8 @@ def test_help_is_short_and_leads_to_every_option():
         (["serve", URL, "--tokken=s3cret"], "unknown option --tokken"),
         (["serve", "--public-url", "https://mcp.example", "--", "server"], "--isolation"),
         (["serve", "--public-url", "https://mcp.example", "-H", "Authorization: s3cret", URL], "Give --api-key"),
+        (["serve", "--public-url", "https://mcp.example", "-H", "X-Auth-Token: s3cret", URL], "Give --api-key"),
+        (["serve", "--public-url", "https://mcp.example", URL + "?key=s3cret"], "Give --api-key"),
     ],
 )
 def test_a_mistake_gets_one_line(words, said):
