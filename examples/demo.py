@@ -37,6 +37,7 @@ SESSION=$({curl(url, "initialize", hello, options="i")} \\
 # As a new client (2026-07-28): one request that describes itself
 {curl(url, method, params | {"_meta": meta}, "MCP-Protocol-Version: 2026-07-28", *mirrored)}; echo
 
+# Then open {url.removesuffix("/mcp")}/status, which says who would break without the bridge.
 # Ctrl-C stops the bridge."""
 
 

@@ -1,11 +1,24 @@
 """The manual says what the code does."""
 
+import json
+import os
 import re
+import shlex
+import sys
 from pathlib import Path
 
 import pytest
+import trustme
 
+from bridge import NAME
+from bridge.cli.serve import listening
+from bridge.front.mount import path_of
 from docs.generate import TABLES, current
+from tests.config.support import EXAMPLE, lists, run, settings
+from tests.kit.client import Client
+from tests.kit.programs import PIPE, running
+from tests.kit.stage import BRIDGE
+from tests.kit.words import NEW, OLD
 
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -32,3 +45,102 @@ def test_links_lead_somewhere(page):
 def test_the_readme_lists_every_page():
     listed = set(re.findall(r"\]\(docs/([\w-]+\.md)", PAGES[0].read_text("utf-8")))
     assert listed == {page.name for page in PAGES[1:]}
+
+
+@each_page
+def test_links_to_sections_lead_somewhere(page):
+    for target, section in re.findall(r"\]\((?!https?:)([^)#]*)#([^)]+)", page.read_text("utf-8")):
+        headings = re.findall(r"^#+ (.*)", (page.parent / target if target else page).read_text("utf-8"), re.MULTILINE)
+        assert section in [re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings]
+
+
+@each_page
+def test_make_has_each_target_that_is_named(page):
+    targets = re.findall(r"^([\w-]+):", (ROOT / "Makefile").read_text("utf-8"), re.MULTILINE)
+    assert set(re.findall(r"(?:^|`)make ([\w-]+)", page.read_text("utf-8"), re.MULTILINE)) <= set(targets)
+
+
+def blocks(*languages):
+    manual = "\n".join(page.read_text("utf-8") for page in PAGES)
+    fenced = re.findall(r"^```(\w*)\n(.*?)^```", manual, re.MULTILINE | re.DOTALL)
+    return [block for language, block in fenced if language in languages]
+
+
+def desktop_entries():
+    for block in blocks("json"):
+        if f'"command": "{NAME}"' in block:
+            document = json.loads(block)
+            yield from document.get("mcpServers", document).items()
+
+
+COMMANDS = sorted(
+    {
+        shlex.join(shlex.split(line, comments=True))
+        for block in blocks("sh", "")
+        for line in re.findall(rf"^ *{NAME} (.*)", block.replace("\\\n", ""), re.MULTILINE)
+    }
+)
+ENTRIES = dict(desktop_entries())
+KEY = "a-key-that-is-long-enough-for-a-test"
+
+
+@pytest.fixture
+async def localised(stage, tmp_path, monkeypatch):
+    """Makes the manual's example names real. Each server is on loopback, and has the one tool `greet`."""
+    lists(server := await stage.server(OLD), "greet")
+    url = server.target["url"]
+
+    def localised(text):
+        text = re.sub(r"https://\w+\.example/mcp|http://localhost:3000/mcp", url, text)
+        text = text.replace("https://login.example", url.removesuffix("/mcp")).replace("/run/secrets/", "")
+        return text.replace("0.0.0.0", "127.0.0.1").replace("8080", "0").replace("9090", "0")
+
+    for program in ("npx", "python"):
+        (tmp_path / program).write_text(f"#!/bin/sh\nexec {shlex.join(EXAMPLE)}\n")
+        (tmp_path / program).chmod(0o755)
+    [example] = blocks("toml")
+    (tmp_path / "bridge.toml").write_text(localised(example))
+    (tmp_path / "config").symlink_to(ROOT / "config")
+    (tmp_path / "keys").write_text(f"alice={KEY}\n")
+    (tmp_path / "projects").mkdir()
+    trustme.CA().cert_pem.write_to_path(tmp_path / "company-ca.pem")
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("HOME", str(tmp_path))
+    monkeypatch.setenv("PYTHONPATH", str(ROOT))
+    monkeypatch.setenv("PATH", os.pathsep.join((str(tmp_path), os.path.dirname(sys.executable), os.environ["PATH"])))
+    for variable in ("NOTES_KEY", "TICKETS_TOKEN", "ALICE_KEY", "MCP_BRIDGE_SECRET"):
+        monkeypatch.setenv(variable, KEY)
+    return localised
+
+
+async def tools_of(client):
+    listed = await (await client.connect()).calls("tools/list")
+    await client.close()
+    return [tool["name"] for tool in listed["tools"]]
+
+
+async def tools_on_stdio(words, **variables):
+    async with running(*BRIDGE, *words, stdin=PIPE, stdout=PIPE, env=os.environ | variables) as bridge:
+        return await tools_of(Client(OLD, "stdio", bridge))
+
+
+@pytest.mark.parametrize("command", COMMANDS)
+async def test_each_command_works(localised, command):
+    words = shlex.split(localised(command))
+    read = settings(*words)
+    if words[0] == "check":
+        assert (await run(*words)).code == 0
+    elif words[0] == "stdio":
+        assert await tools_on_stdio(words) == ["greet"]
+    elif words[0] == "serve" and not read.listener.store:
+        async with listening(read.listener.model_copy(update={"port": 0}), *read.servers) as address:
+            for server in (server for server in read.servers if not server.issuer):
+                key = KEY if server.checks_credentials else None
+                client = Client(NEW, "http", address.with_path(f"{path_of(server.name)}/mcp"), token=key)
+                assert await tools_of(client) == ["greet"]
+
+
+@pytest.mark.parametrize("name", ENTRIES)
+async def test_each_block_for_a_desktop_client_works(localised, name):
+    entry = ENTRIES[name]
+    assert await tools_on_stdio(map(localised, entry["args"]), **entry.get("env", {})) == ["greet"]
