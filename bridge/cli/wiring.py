@@ -26,7 +26,7 @@ def replica_for(listener: ListenerSettings) -> "Replica | None":
     try:
         from bridge.cluster.replica import Replica
     except ModuleNotFoundError:
-        raise UsageError(f"--store needs an extra that is not installed: pip install '{NAME}[redis]'") from None
+        raise UsageError(f"--store needs an extra that is not installed: install {NAME}[redis]") from None
     if len(listener.secret) < _SHORT_SECRET:
         log.warning("the store's secret is short enough to guess", fix="take one from `openssl rand -base64 32`")
     try:
