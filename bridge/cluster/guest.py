@@ -11,6 +11,7 @@ from bridge.cluster.errands import Errand, Part
 from bridge.cluster.pipes import Broken, Pipe, Undelivered
 from bridge.front.stream import Stream
 from bridge.front.visit import Head, Visit
+from bridge.report.trace import tracer
 from bridge.timers import Ticker
 
 
@@ -57,6 +58,8 @@ class Guest(Visit):
         # The rest of a request serves only to receive the body and to begin a response, which the relay does.
         super().__init__(cast(web.BaseRequest, head), errand.caller, errand.response_headers, keepalive)
         self._pipe, self.body, self.whole = pipe, body, errand.whole
+        if tracer.on:
+            tracer.learn(errand.headers)
 
     def event_stream(self, headers: CIMultiDict[str]) -> web.StreamResponse:
         return _Events(self._pipe, headers)

@@ -20,10 +20,11 @@ from bridge.cluster.relay import relay
 from bridge.front.desk import Desk
 from bridge.front.mount import Handler, Mount
 from bridge.front.sessions import UnknownSession
-from bridge.front.visit import Visit, refusal
+from bridge.front.visit import Visit, refusal, request_id
 from bridge.jobs import Backoff, Jobs
 from bridge.protocol import names
 from bridge.protocol.errors import RpcError, Unreachable
+from bridge.protocol.interfaces import Request
 from bridge.protocol.message import Message
 from bridge.state.store import Store, StoreDown
 from bridge.state.vault import Vault
@@ -84,7 +85,7 @@ class Keeper:
         call = await self._call_in(visit)
         await self._store.settled()
         if call and path == "/mcp":
-            self._desk.check_open(call.request())
+            self._desk.check_open(call)
             if call.method != names.LISTEN:
                 self.relaying.add(visit)
         try:
@@ -93,10 +94,14 @@ class Keeper:
         finally:
             self.relaying.discard(visit)
 
-    async def _call_in(self, visit: Visit) -> Message | None:
-        """The body, if that is one request."""
-        parsed = await visit.read(self._desk) if visit.request.method == hdrs.METH_POST else None
-        return parsed if isinstance(parsed, Message) and visit.id is not None else None
+    async def _call_in(self, visit: Visit) -> Request | None:
+        """The first request in the body. None if an answer comes with it, which a call in flight may be waiting for."""
+        parsed = await visit.read(self._desk) if visit.request.method == hdrs.METH_POST else []
+        messages = [each for each in (parsed if isinstance(parsed, list) else [parsed]) if isinstance(each, Message)]
+        if any(each.method is None for each in messages):
+            return None
+        calls = (each for each in messages if request_id(each) is not None)
+        return next((Request(call.method or "", call.params or {}) for call in calls), None)
 
     async def serve(self, pipe: Pipe, errand: Errand, body: bytes) -> None:
         """A request that another replica has relayed."""
@@ -115,5 +120,5 @@ class Keeper:
         if not (self._desk.closing and path == "/mcp"):
             return False
         if call := await self._call_in(guest):
-            return "requestState" not in call.request().params
+            return "requestState" not in call.params
         return self._desk.closed

@@ -64,7 +64,7 @@ class Pipe:
         self._pieces: list[bytes] = []
         self._messages: list[bytes] = []
         self._news, self._receipt = asyncio.Event(), asyncio.Event()
-        self.ended: type[Broken] | None = None
+        self.ended: type[Broken | Undelivered] | None = None
         self.on_end: Callable[[], object] | None = None
 
     async def send(self, message: bytes) -> None:
@@ -87,6 +87,7 @@ class Pipe:
             raise Undelivered
 
     async def receive(self) -> bytes:
+        """Raises `Undelivered` if the other end never learnt of this pipe, or else `Broken`."""
         while not self._messages:
             if self.ended:
                 raise self.ended
@@ -113,7 +114,7 @@ class Pipe:
             self._pipes.post(self.peer, _Kind.CLOSE, self.id)
             self.end(Closed)
 
-    def end(self, why: type[Broken]) -> None:
+    def end(self, why: type[Broken | Undelivered]) -> None:
         """Without a word to the other end."""
         if not self.ended:
             self.ended = why
@@ -136,8 +137,12 @@ class Pipes:
         store.on_message, store.on_loss = self._arrived, self.break_all
 
     def open(self, peer: str) -> Pipe:
+        def check(sent: asyncio.Future[int]) -> None:
+            if not (sent.exception() or sent.result()):
+                pipe.end(Undelivered)
+
         pipe = self._add(peer, f"{self._store.replica}-{next(self._numbers)}")
-        self.post(peer, _Kind.OPEN, pipe.id)
+        self._send(peer, _Kind.OPEN, pipe.id).add_done_callback(check)
         return pipe
 
     def _add(self, peer: str, id: str) -> Pipe:
@@ -153,12 +158,16 @@ class Pipes:
     def post(self, peer: str, kind: _Kind, pipe: str, data: bytes = b"") -> asyncio.Future[int]:
         def check(sent: asyncio.Future[int]) -> None:
             if not sent.cancelled() and (sent.exception() or not sent.result()):
-                self._break(peer)
+                # Its last answers come by another connection than this news, and may still be on their way.
+                self._store.caught_up().add_done_callback(lambda _: self._break(peer))
 
-        frame = msgspec.msgpack.encode(_Frame(self._store.replica, next(self._numbers), kind, pipe, data))
-        sent = self._store.send(peer, self._vault.seal(frame, peer))
+        sent = self._send(peer, kind, pipe, data)
         sent.add_done_callback(check)
         return sent
+
+    def _send(self, peer: str, kind: _Kind, pipe: str, data: bytes = b"") -> asyncio.Future[int]:
+        frame = msgspec.msgpack.encode(_Frame(self._store.replica, next(self._numbers), kind, pipe, data))
+        return self._store.send(peer, self._vault.seal(frame, peer), new_work=kind is _Kind.OPEN)
 
     def _arrived(self, sealed: bytes) -> None:
         try:

@@ -5,6 +5,7 @@ from contextlib import suppress
 from functools import partial
 
 from bridge.cluster.directory import Directory, Holding
+from bridge.config import MIB
 from bridge.front.desk import Desk
 from bridge.front.sessions import HttpSession, Sessions, UnknownSession
 from bridge.log import log
@@ -14,6 +15,9 @@ from bridge.protocol.raw import fields
 from bridge.state.records import SessionRecord
 from bridge.state.store import StoreDown
 from bridge.state.vault import Vault
+
+_MOST_BYTES = 4 * MIB
+"""A session with a larger record ends with its owner. Writing that would hold up every request in the store."""
 
 
 class Records:
@@ -65,7 +69,7 @@ def _record(session: HttpSession, movable: bool) -> bytes:
     if not movable or (view := session.conversation.session) is None:
         return b""
     durable, hello = view.durable, view.durable.hello
-    return SessionRecord(
+    written = SessionRecord(
         fields(protocolVersion=hello.revision.name, capabilities=hello.capabilities, clientInfo=hello.info)
         | hello.rest,
         session.conversation.founder,
@@ -76,6 +80,7 @@ def _record(session: HttpSession, movable: bool) -> bytes:
         durable.level,
         tuple(durable.uris),
     ).write()
+    return written if len(written) <= _MOST_BYTES else b""
 
 
 def _revive(sessions: Sessions, id: str, record: SessionRecord) -> HttpSession:

@@ -75,10 +75,11 @@ class Replica:
     async def leave(self, drained: Awaitable[None]) -> None:
         """Calls that pass through this replica get the same time to finish as its own."""
         await asyncio.gather(drained, *map(self._relayed, self._desks))
+        await self.reports.save()
+        await self._store.refuse_new_work()  # so that none comes too late to be declined
         with suppress(TimeoutError):
             async with asyncio.timeout(_FLUSH_SECONDS):
                 await self._guests.finish()
-        await self.reports.save()
         await self._store.leave()
         self._connection.cancel()
         self._pipes.break_all()

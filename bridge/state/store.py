@@ -31,7 +31,12 @@ _PATIENCE_SECONDS = 0.5
 _SETTLING_SECONDS = 1.5
 _BATCH = 256
 
-_SEND = "return redis.call('EXISTS', KEYS[1]) == 1 and redis.call('PUBLISH', KEYS[1], ARGV[1]) or 0"
+_LEAVING, _MARK = "leaving", b"mark"
+_SEND = f"""
+local state = redis.call('GET', KEYS[1])
+if not state or (state == '{_LEAVING}' and ARGV[2] == '1') then return 0 end
+return redis.call('PUBLISH', KEYS[1], ARGV[1])
+"""
 
 Word = str | bytes | int
 
@@ -61,6 +66,8 @@ class Store:
         self._redis.connection_pool.make_connection()  # type: ignore[no-untyped-call]  # redis-py leaves it untyped
         self._waiting: deque[tuple[tuple[Word, ...], asyncio.Future[Any]]] = deque()
         """Bounded by its users, who each wait for one reply before they send more."""
+        self._marks: deque[asyncio.Future[None]] = deque()
+        """One for each mark that is on its way through this replica's own channel."""
         self._wanted, self._up = asyncio.Event(), asyncio.Event()
         self._settled_at = 0.0
         self._failure: str | None = None
@@ -96,9 +103,23 @@ class Store:
             reply.set_exception(StoreDown())
         return reply
 
-    def send(self, replica: str, message: bytes) -> asyncio.Future[int]:
+    def send(self, replica: str, message: bytes, *, new_work: bool = False) -> asyncio.Future[int]:
         """Gives 0 if that replica certainly did not get it."""
-        return self.run("EVAL", _SEND, 1, REPLICA + replica, message)
+        return self.run("EVAL", _SEND, 1, REPLICA + replica, message, int(new_work))
+
+    def caught_up(self) -> asyncio.Future[None]:
+        """Once all that has been sent to this replica so far has come to `on_message`, or is lost."""
+        mark: asyncio.Future[None] = asyncio.get_running_loop().create_future()
+        if self.run("PUBLISH", REPLICA + self.replica, _MARK).done():  # so the store is down
+            mark.set_result(None)
+        else:
+            self._marks.append(mark)
+        return mark
+
+    async def refuse_new_work(self) -> None:
+        """Its senders know that it did not arrive, and what was sent before has arrived when this returns."""
+        self.run("SET", REPLICA + self.replica, _LEAVING, "XX", "EX", _PRESENCE_SECONDS)
+        await self.caught_up()
 
     async def leave(self) -> None:
         """From now on the others take over what this replica owned. Its next heartbeat would undo that."""
@@ -153,6 +174,8 @@ class Store:
         self._up.clear()
         while self._waiting:
             _settle(self._waiting.popleft()[1], StoreDown())
+        while self._marks:
+            _settle(self._marks.popleft(), None)
 
     async def _write(self) -> None:
         while await self._wanted.wait():
@@ -182,8 +205,10 @@ class Store:
 
     async def _listen(self, channel: PubSub) -> None:
         while True:
-            if message := await _next(channel):
+            if (message := await _next(channel)) not in (b"", _MARK):
                 self.on_message(message)
+            elif message and self._marks:
+                _settle(self._marks.popleft(), None)
 
 
 async def _next(channel: PubSub) -> Any:

@@ -9,7 +9,7 @@ import aiohttp
 import pytest
 
 from bridge.state.vault import Vault
-from tests.kit.words import NEW, NS, OLD, R1, form, soon, text
+from tests.kit.words import NEW, NS, OLD, R1, R2, form, soon, text
 from tests.replicas.fleet import SECRET
 
 EVERYTHING = {"tools": {"listChanged": True}, "resources": {"subscribe": True}, "logging": {}}
@@ -93,6 +93,60 @@ async def test_a_rolling_restart_loses_no_session(fleet, kind):
         assert server.got("logging/setLevel")[-1].session is last.session
         assert sum(not session.ended.is_set() for session in server.sessions) == 1
     assert await fleet.replicas[0].calls_by_client() == {"editor": 14}
+
+
+@pytest.mark.parametrize("kind", [OLD, NEW])
+async def test_no_request_fails_or_runs_twice_while_one_owner_after_another_leaves(fleet, kind):
+    server = await fleet.serves(OLD, drain_timeout=20)
+    server.echoes()
+    staying, answered = await fleet.add(), itertools.count()
+    for number in range(3):
+        owner = await fleet.add()
+        client = await fleet.client(kind, at=owner, token=f"t{number}")
+        await client.calls("ping" if kind == OLD else "server/discover")
+        client.at = staying
+
+        async def keep_calling(client, stopping):
+            while not stopping.done():
+                await client.calls("tools/call", name="echo")
+                next(answered)
+
+        stopping = asyncio.create_task(owner.stop())
+        await asyncio.gather(stopping, *(keep_calling(client, stopping) for _ in range(8)))
+    assert len(server.got("tools/call")) == next(answered)
+
+
+async def test_a_batch_waits_for_the_next_owner_and_holds_the_replica_that_relays_it(fleet):
+    server = await fleet.serves(OLD, drain_timeout=20)
+    owner, relaying, staying = [await fleet.add() for _ in range(3)]
+    client = await fleet.client(R2, at=owner)
+
+    async def batch(at, name):
+        client.at = at
+        async with client.post([client.request("tools/call", name=name)]) as response:
+            return [each.get("result") for each in await response.json()]
+
+    first = client.spawn(batch(relaying, "first"))
+    run = await server.gets("tools/call", name="first")
+    stopping = asyncio.gather(owner.stop(), relaying.stop())
+    later = client.spawn(batch(staying, "later"))
+    client.at = staying
+    await client.notifies("notifications/initialized")  # which takes the same way, behind it
+    run.answer(content=[])
+    (await server.gets("tools/call", name="later")).answer(content=[])
+    assert await soon(asyncio.gather(first, later)) == [[{"content": []}]] * 2
+    await stopping
+
+
+async def test_a_session_too_large_for_a_record_lasts_as_long_as_its_owner(fleet, store):
+    await fleet.spread(OLD)
+    client = await fleet.client(OLD, at=(owner := fleet.replicas[0]), capabilities={"vendor": {"x": "x" * 5_000_000}})
+    [key] = await store.keys("session")
+    assert await store.run("HSTRLEN", key, "record") < 100
+    client.at = fleet.replicas[1]
+    assert await client.calls("ping") == {}
+    await owner.stop()
+    assert await client.is_unknown()
 
 
 async def test_a_session_outlives_all_replicas(fleet):
