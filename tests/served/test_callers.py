@@ -10,7 +10,7 @@ from tests.front.support import SSE, fetched, posted, streaming
 from tests.kit.transports import CHILD
 from tests.kit.words import NEW, NS, OLD, elicit, form, soon, text
 from tests.login.issuer import Guard, Issuer
-from tests.served.support import ALICE, AUDIENCE, BOB, KEYS, PING, knock, renew, served
+from tests.served.support import ALICE, AUDIENCE, BOB, KEYS, PING, fetch, knock, renew, served
 
 TELL = """connection.sendall(b'{"method": "token", "params": {"is": "%s"}}\\n' % os.environ["TOKEN"].encode())\n"""
 TELLING_CHILD = Path(CHILD).read_text().replace("def upward", TELL + "def upward")
@@ -238,6 +238,8 @@ async def test_a_child_that_dies_of_one_callers_value_fails_no_other(stage):
     failing, working = await bad.sends("server/discover"), await good.sends("server/discover")
     assert "before its handshake" in (await failing.error())["message"]
     assert NEW in (await working.result())["supportedVersions"]
+    await (await bad.sends("server/discover")).error()
+    assert (await fetch(stage, "/readyz"))[0] == 200
 
 
 async def test_a_caller_without_the_header_does_not_get_the_operators_value(stage, monkeypatch):

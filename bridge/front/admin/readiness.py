@@ -42,7 +42,8 @@ class Readiness:
         if failure := self.ledger.failure:
             # Only a request can show that the server works again, and an unready bridge is sent none.
             recent = time.monotonic() - failure.at < self._settings.unready_timeout
-            return Health("failing" if recent else "retrying", failure.reason)
+            personal = bool(self._settings.header_env)  # one caller's value may be all that is wrong
+            return Health("failing" if recent and not personal else "retrying", failure.reason)
         return Health("ok" if self.ledger.found else "untried")
 
     async def _look(self) -> None:
