@@ -3,8 +3,9 @@
 import asyncio
 import random
 import sys
-from collections.abc import Callable, Coroutine
-from typing import Any, Generic, TypeVar
+from collections.abc import Callable, Coroutine, Iterator
+from contextlib import contextmanager
+from typing import Any, Generic, Protocol, TypeVar
 
 from bridge.log import log
 
@@ -15,6 +16,23 @@ def cancel_reason() -> str | None:
     """The message of the cancellation that is being handled, if it has one."""
     error = sys.exception()
     return error.args[0] if isinstance(error, asyncio.CancelledError) and error.args else None
+
+
+class _Closable(Protocol):
+    def close(self) -> None: ...
+
+
+_Opened = TypeVar("_Opened", bound=_Closable)
+
+
+@contextmanager
+def closed_on_failure(opened: _Opened) -> Iterator[_Opened]:
+    """For what is open and has no owner yet. A cancellation counts as a failure."""
+    try:
+        yield opened
+    except BaseException:
+        opened.close()
+        raise
 
 
 class Jobs:

@@ -1,9 +1,17 @@
-"""Deadlines that cost a call next to nothing, where a timer for each call would show in the profile."""
+"""Bounded waits, and deadlines for the path of a call, where a timer for each would show in the profile."""
 
 import asyncio
 import time
-from collections.abc import Callable
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
+from contextlib import asynccontextmanager, contextmanager, suppress
 from typing import Generic, Protocol, TypeVar
+
+
+async def wait_at_most(seconds: float, work: Awaitable[object]) -> None:
+    """Then the work is cancelled, and that is no error."""
+    with suppress(TimeoutError):
+        async with asyncio.timeout(seconds):
+            await work
 
 
 class IdleTimer:
@@ -57,3 +65,36 @@ class Ticker(Generic[_Member]):
         self._handle = asyncio.get_running_loop().call_later(self._seconds, self._tick) if self.members else None
         for member in list(self.members):
             member.tick()
+
+
+class Patience:
+    """Timeouts that measure a server, and so are paused while the bridge is getting a token."""
+
+    def __init__(self) -> None:
+        self._running: dict[asyncio.Timeout, float] = {}
+        self._pauses = 0
+
+    @asynccontextmanager
+    async def timeout(self, seconds: float) -> AsyncIterator[None]:
+        """Like `asyncio.timeout`, but it starts over after a pause."""
+        async with asyncio.timeout(None if self._pauses else seconds) as timeout:
+            self._running[timeout] = seconds
+            try:
+                yield
+            finally:
+                del self._running[timeout]
+
+    @contextmanager
+    def paused(self) -> Iterator[None]:
+        self._count(+1)
+        try:
+            yield
+        finally:
+            self._count(-1)
+
+    def _count(self, change: int) -> None:
+        self._pauses += change
+        now = asyncio.get_running_loop().time()
+        for timeout, seconds in self._running.items():
+            if not timeout.expired():
+                timeout.reschedule(None if self._pauses else now + seconds)

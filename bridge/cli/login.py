@@ -14,22 +14,19 @@ from bridge.cli.options import UsageError
 from bridge.config import ServerSettings
 from bridge.protocol.errors import Unreachable
 from bridge.system.network import Network
+from bridge.system.runtime import until_stopped
 
 
 async def log_in(server: ServerSettings, stop: asyncio.Event) -> int:
     if server.login in ("stored", "off"):
         raise UsageError("this command takes --login browser, device or client-credentials")
     account = Account(server, Network(server.ca_file), Store(login_file(server)))
-    working, stopping = asyncio.create_task(account.log_in_now()), asyncio.create_task(stop.wait())
-    stopping.add_done_callback(lambda _: working.cancel())
     try:
-        await working
+        await until_stopped(account.log_in_now(), stop)
     except Unreachable as failure:
         return _failed(failure.message)
     except asyncio.CancelledError:
         return _failed("The login was interrupted")
-    finally:
-        stopping.cancel()
     print(f"Logged in to {_name(server)}")
     return 0
 

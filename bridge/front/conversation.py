@@ -9,14 +9,14 @@ from bridge.front.outlets import Batch, Outlet
 from bridge.protocol import names
 from bridge.protocol.errors import INVALID_PARAMS, INVALID_REQUEST, Interrupted, OverLimit, RpcError
 from bridge.protocol.handshake import Hello
-from bridge.protocol.interfaces import Call, Caller, Request, Sink
-from bridge.protocol.message import Id, Malformed, Message, Parsed, as_id, with_meta, write_error, write_notification
+from bridge.protocol.interfaces import Call, Caller, Request, Sink, Transport
+from bridge.protocol.message import Id, Malformed, Message, Parsed, as_id, write_error, write_notification
 from bridge.protocol.modern import claims_modern, validate
-from bridge.protocol.raw import Fields, as_string
+from bridge.protocol.raw import Fields, as_string, with_meta
 from bridge.protocol.revisions import Feature
 from bridge.report.deprecations import LOGGING, ROOTS
 from bridge.report.ledger import describe
-from bridge.report.snapshot import Transport, Who
+from bridge.report.snapshot import Who
 from bridge.route.legacy import LegacyView
 
 _HELD_NOTIFICATIONS = 256

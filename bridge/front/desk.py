@@ -3,10 +3,10 @@
 from bridge.front.exchange import Exchanges
 from bridge.front.keeper import Keeper
 from bridge.protocol import names
-from bridge.protocol.errors import INTERNAL_ERROR, INVALID_REQUEST, OverLimit, RpcError
+from bridge.protocol.errors import INVALID_REQUEST, OverLimit, RpcError, Unavailable
 from bridge.protocol.interfaces import Caller, Request, Service, Sink
-from bridge.protocol.message import Malformed, salvage, with_meta
-from bridge.protocol.raw import Fields
+from bridge.protocol.message import Malformed, salvage
+from bridge.protocol.raw import Fields, with_meta
 from bridge.route.route import Route
 from bridge.state.quota import Quota
 
@@ -24,8 +24,7 @@ class Desk:
     def check_open(self, request: Request | None = None) -> None:
         """During a shutdown only what completes a call in flight is let in."""
         if self.closing and not (request and "requestState" in request.params):
-            why = "The bridge is shutting down. The request did not run"
-            raise RpcError(INTERNAL_ERROR, why, status=503, headers=[("Retry-After", "1")])
+            raise Unavailable("The bridge is shutting down. The request did not run")
 
     def too_long(self, head: bytes, tail: bytes = b"") -> Malformed:
         """Stands for the message, so that the one call or question that it belongs to can fail."""

@@ -21,9 +21,9 @@ from bridge.protocol.errors import (
     UpstreamFailure,
 )
 from bridge.protocol.interfaces import Call, Caller, Request
-from bridge.protocol.message import Id, with_meta, write_error, write_notification, write_result
+from bridge.protocol.message import Id, write_error, write_notification, write_result
 from bridge.protocol.modern import COMPLETE
-from bridge.protocol.raw import Fields, as_object, as_string, raw
+from bridge.protocol.raw import Fields, as_string, meta_of, raw, with_meta
 from bridge.report.deprecations import LOGGING
 from bridge.report.ledger import Ledger
 from bridge.report.snapshot import Who
@@ -109,7 +109,7 @@ class Exchange:
     def _tagged(self, holder: Fields) -> Fields:
         if self.method != names.LISTEN:
             return holder
-        return with_meta(holder, (as_object(holder.get("_meta")) or {}) | {names.SUBSCRIPTION_KEY: raw(self.id)})
+        return with_meta(holder, meta_of(holder) | {names.SUBSCRIPTION_KEY: raw(self.id)})
 
     def notify(self, method: str, params: Fields) -> None:
         if not self.over:

@@ -24,14 +24,11 @@ class Outlet(Protocol):
         """Called once for each incoming message. There is no response to a notification or a cancelled request."""
 
 
-class Batch:
-    """Gathers the responses to a batch into one array."""
+class Through:
+    """Passes all but the end on to another outlet. What `finish` does is left to a subclass."""
 
-    def __init__(self, outlet: Outlet, size: int) -> None:
-        self._outlet, self._waiting = outlet, size
-        self._responses: list[bytes] = []
-        self._refusal: RpcError | None = None
-        self._ran = False
+    def __init__(self, outlet: Outlet) -> None:
+        self._outlet = outlet
 
     @property
     def open(self) -> bool:
@@ -46,6 +43,17 @@ class Batch:
 
     def send(self, message: bytes) -> None:
         self._outlet.send(message)
+
+
+class Batch(Through):
+    """Gathers the responses to a batch into one array."""
+
+    def __init__(self, outlet: Outlet, size: int) -> None:
+        super().__init__(outlet)
+        self._waiting = size
+        self._responses: list[bytes] = []
+        self._refusal: RpcError | None = None
+        self._ran = False
 
     def finish(self, response: bytes | None, error: RpcError | None = None) -> None:
         if response is not None:

@@ -6,8 +6,7 @@ from bridge.front.conversation import Conversation
 from bridge.front.desk import Desk
 from bridge.front.stream import Stream
 from bridge.protocol.errors import AUTH_STATUSES, INVALID_REQUEST, RpcError, Unreachable, UpstreamFailure
-from bridge.protocol.interfaces import Caller
-from bridge.report.snapshot import Transport
+from bridge.protocol.interfaces import Caller, Transport
 from bridge.timers import IdleTimer
 
 _FORMER_CALLERS = 4

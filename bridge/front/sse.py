@@ -5,47 +5,31 @@ import asyncio
 from aiohttp import hdrs, web
 
 from bridge.front.desk import Desk
+from bridge.front.outlets import Through
 from bridge.front.sessions import Sessions
 from bridge.front.stream import Stream
 from bridge.front.visit import Visit
 from bridge.protocol import names
 from bridge.protocol.errors import AUTH_STATUSES, INVALID_REQUEST, RpcError
 from bridge.protocol.framing import write_event
-from bridge.protocol.interfaces import Caller
+from bridge.protocol.interfaces import Caller, Transport
 from bridge.protocol.message import Malformed, Message
-from bridge.report.snapshot import Transport
 
 _CHALLENGE_SECONDS = 2
 """How long the stream, or the post of `initialize`, waits to see whether the server wants a login."""
 
 
-class _Shared:
+class _Shared(Through):
     """The one stream, as the outlet of every request."""
 
-    def __init__(self, stream: Stream) -> None:
-        self._stream = stream
-        self.refused = False
-        """The server has turned a credential away, which the client cannot learn from an event."""
-
-    @property
-    def open(self) -> bool:
-        return self._stream.open
-
-    @property
-    def live(self) -> bool:
-        return self._stream.live
-
-    def notify(self, message: bytes) -> None:
-        self._stream.notify(message)
-
-    def send(self, message: bytes) -> None:
-        self._stream.send(message)
+    refused = False
+    """The server has turned a credential away, which the client cannot learn from an event."""
 
     def finish(self, response: bytes | None, error: RpcError | None = None) -> None:
         if error and error.status in AUTH_STATUSES:
             self.refused = True
         if response is not None:
-            self._stream.send(response)
+            self.send(response)
 
 
 class _Handshake(_Shared):

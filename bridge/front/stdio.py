@@ -8,9 +8,8 @@ from bridge.front.desk import Desk
 from bridge.log import log
 from bridge.protocol.errors import RpcError
 from bridge.protocol.framing import LineReader, TooLong, write_line
-from bridge.protocol.interfaces import LOCAL_USER
+from bridge.protocol.interfaces import LOCAL_USER, Transport
 from bridge.protocol.message import from_client
-from bridge.report.snapshot import Transport
 from bridge.report.trace import tracer
 from bridge.system.pipes import Console
 
@@ -40,7 +39,7 @@ class StdioFront:
             self._conversation.close()
             stop.set()
 
-        self._console = await Console.open(self._on_input, on_end, on_broken)
+        self._console = Console(self._on_input, on_end, on_broken)
         try:
             await stop.wait()
             await self._desk.drain()

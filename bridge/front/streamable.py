@@ -12,11 +12,10 @@ from bridge.front.stream import Stream
 from bridge.front.visit import Visit, last_event, refusal, request_id
 from bridge.protocol import headers, names
 from bridge.protocol.errors import INVALID_REQUEST, Interrupted, OverLimit, RpcError, Unreachable
-from bridge.protocol.interfaces import Call, Request
+from bridge.protocol.interfaces import Call, Request, Transport
 from bridge.protocol.message import Malformed, Message, Parsed, write_error
 from bridge.protocol.modern import claims_modern, validate
 from bridge.protocol.revisions import LEGACY, Feature
-from bridge.report.snapshot import Transport
 from bridge.timers import Ticker
 
 _LISTENING = b"g"

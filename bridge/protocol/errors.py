@@ -22,6 +22,7 @@ MODERN_CODES = frozenset({HEADER_MISMATCH, MISSING_CAPABILITY, UNSUPPORTED_VERSI
 """The codes that only a modern server sends."""
 _MODERN_STATUS = dict.fromkeys(MODERN_CODES, 400) | {METHOD_NOT_FOUND: 404}
 AUTH_STATUSES = (401, 403)
+UNDECLARED = "The client did not declare the capability"
 TASKS_HINT = f"Tasks cross the bridge only when it is started with --extension {TASKS_EXTENSION}"
 
 
@@ -82,6 +83,13 @@ class OverLimit(RpcError):
         super().__init__(INTERNAL_ERROR, message, status=status, headers=retry)
 
 
+class Unavailable(RpcError):
+    """The bridge itself cannot take the request now, and has not run it."""
+
+    def __init__(self, message: str, retry_seconds: int = 1) -> None:
+        super().__init__(INTERNAL_ERROR, message, status=503, headers=[("Retry-After", str(retry_seconds))])
+
+
 class UpstreamFailure(RpcError):
     """The server gave no JSON-RPC answer."""
 
@@ -125,11 +133,25 @@ def missing_capability(required: dict[str, object]) -> RpcError:
     return RpcError(MISSING_CAPABILITY, message, {"requiredCapabilities": required})
 
 
+def demanded(error: RpcError) -> Fields:
+    """The capabilities that an error names as missing."""
+    return as_object((as_object(error.data) or {}).get("requiredCapabilities")) or {}
+
+
+def undeclared(method: str) -> RpcError:
+    """For a server whose question the client could not answer."""
+    return RpcError(METHOD_NOT_FOUND, f"{UNDECLARED} for this {method}")
+
+
+def unknown_method(method: str) -> RpcError:
+    return RpcError(METHOD_NOT_FOUND, f"Method not found: {method}")
+
+
 def modern_form(error: PeerError) -> RpcError:
     """A legacy server's error, as a modern client may get it."""
     if error.code == RESOURCE_NOT_FOUND:
         return error.recoded(INVALID_PARAMS)
-    if error.code == INTERNAL_ERROR and as_object((as_object(error.data) or {}).get("requiredCapabilities")):
+    if error.code == INTERNAL_ERROR and demanded(error):
         return error.recoded(MISSING_CAPABILITY)  # as `legacy_form` wrote it, in a bridge further on
     if -32099 <= error.code <= -32020:  # reserved for the specification
         return RpcError(INTERNAL_ERROR, error.message, error.on_the_wire())

@@ -11,7 +11,7 @@ from bridge.protocol import names
 from bridge.protocol.convert.capabilities import declares
 from bridge.protocol.errors import INVALID_PARAMS, RpcError, UpstreamFailure
 from bridge.protocol.memo import memoized
-from bridge.protocol.raw import NULL, Fields, Json, as_object, encode, fields, load, raw
+from bridge.protocol.raw import NULL, Fields, Json, as_object, encode, fields, load, meta_of, raw, without
 from bridge.protocol.revisions import LEGACY, MODERN, NEWEST_LEGACY, OLDEST, Revision
 
 
@@ -43,7 +43,7 @@ def _read(model: type[_Model], data: bytes) -> tuple[_Model, Fields]:
     except ValidationError as error:
         first = error.errors()[0]
         raise ValueError(f"{first['loc'][0]}: {first['msg']}") from None
-    return parsed, {key: value for key, value in source.items() if key not in known}
+    return parsed, without(source, *known)
 
 
 def implementation(info: Any) -> Json:
@@ -122,9 +122,9 @@ class Greeting:
             greeting, rest = _read(_Discovered, result)
         except ValueError as error:
             raise UpstreamFailure(f"The server's discover result is invalid: {error}") from None
-        meta = as_object(rest.get("_meta")) or {}
+        meta = meta_of(rest)
         info = raw(implementation(load(meta.pop(names.SERVER_KEY, None))))
-        rest = {key: value for key, value in rest.items() if key not in ("_meta", "resultType", "ttlMs", "cacheScope")}
+        rest = without(rest, "_meta", "resultType", "ttlMs", "cacheScope")
         return Greeting(MODERN, greeting.capabilities or {}, info, _copied(rest | (fields(_meta=meta) if meta else {})))
 
     def offers(self, capability: str, flag: str | None = None) -> bool:

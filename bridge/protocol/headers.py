@@ -25,9 +25,9 @@ NAME_FIELD = {
     names.CALL_TOOL: "name",
     names.GET_PROMPT: "name",
     names.READ_RESOURCE: "uri",
-    "tasks/get": "taskId",
-    "tasks/update": "taskId",
-    "tasks/cancel": "taskId",
+    names.GET_TASK: "taskId",
+    names.UPDATE_TASK: "taskId",
+    names.CANCEL_TASK: "taskId",
 }
 
 _OPEN, _CLOSE = "=?base64?", "?="

@@ -5,15 +5,22 @@ The receiver of a result owns that dict. Nobody changes a request.
 """
 
 from collections.abc import Awaitable, Callable, Mapping
+from enum import StrEnum
 from typing import Protocol
 
 import msgspec
 
 from bridge.protocol.errors import METHOD_NOT_FOUND, RpcError
-from bridge.protocol.handshake import Greeting
+from bridge.protocol.handshake import Greeting, Hello
 from bridge.protocol.raw import Fields
 
 Pairs = tuple[tuple[str, str], ...]
+
+
+class Transport(StrEnum):
+    STDIO = "stdio"
+    HTTP = "Streamable HTTP"
+    SSE = "HTTP+SSE"
 
 
 class Request(msgspec.Struct, gc=False):
@@ -87,6 +94,7 @@ class Session(Service, Protocol):
 
 
 Call = Callable[[Request, Caller, Sink], Awaitable[Fields]]
+Opener = Callable[[Hello, Caller, Audience], Awaitable[Session]]
 
 
 class Deaf:

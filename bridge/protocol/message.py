@@ -189,10 +189,6 @@ def own_id(echoed: object) -> int:
     return (as_integer(echoed) or 0) if isinstance(echoed, Raw) else 0
 
 
-def with_meta(params: Fields, meta: Fields) -> Fields:
-    return {**params, "_meta": raw(meta)} if meta else params
-
-
 def write_request(id: Id, method: str, params: Fields) -> bytes:
     if params:
         return encode({"jsonrpc": "2.0", "id": id, "method": method, "params": params})

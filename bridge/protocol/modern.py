@@ -7,7 +7,7 @@ from msgspec import Raw
 from bridge.protocol import headers, names
 from bridge.protocol.errors import HEADER_MISMATCH, INVALID_PARAMS, METHOD_NOT_FOUND, UNSUPPORTED_VERSION, RpcError
 from bridge.protocol.interfaces import Request
-from bridge.protocol.raw import Fields, as_object, as_string, raw
+from bridge.protocol.raw import Fields, as_object, as_string, meta_of, raw
 from bridge.protocol.revisions import LEGACY, MODERN
 
 if TYPE_CHECKING:
@@ -89,7 +89,7 @@ def dress(method: str, result: Fields, server: Raw, ttl_ms: int = 0) -> Fields:
     result["resultType"] = COMPLETE
     if method in names.CACHEABLE:
         result["ttlMs"], result["cacheScope"] = raw(0 if method == names.READ_RESOURCE else ttl_ms), PRIVATE
-    result["_meta"] = raw({**(as_object(result.get("_meta")) or {}), names.SERVER_KEY: server})
+    result["_meta"] = raw({**meta_of(result), names.SERVER_KEY: server})
     return result
 
 

@@ -55,6 +55,8 @@ CACHEABLE = frozenset({DISCOVER, LIST_TOOLS, LIST_PROMPTS, LIST_RESOURCES, LIST_
 QUESTIONS = frozenset({ELICIT, SAMPLE, LIST_ROOTS})
 MAY_ASK = frozenset({CALL_TOOL, GET_PROMPT, READ_RESOURCE})
 """The requests that may be answered with `input_required`."""
+ROUND_FIELDS = ("inputResponses", "requestState")
+"""What the repeat of such a request adds to its params."""
 SESSION_ONLY = frozenset({INITIALIZE, PING, SET_LEVEL, SUBSCRIBE, UNSUBSCRIBE})
 """The requests that the modern revisions removed."""
 REPEATABLE = CACHEABLE | {GET_PROMPT, COMPLETE, PING, SET_LEVEL, SUBSCRIBE, UNSUBSCRIBE, GET_TASK, TASK_RESULT}

@@ -11,7 +11,7 @@ Fields = dict[str, Raw]
 Json = dict[str, Any]
 """A JSON object opened all the way down."""
 
-NULL, TRUE = Raw(b"null"), Raw(b"true")
+NULL, TRUE, FALSE = Raw(b"null"), Raw(b"true"), Raw(b"false")
 
 encode = msgspec.json.Encoder().encode
 _object = msgspec.json.Decoder(Fields).decode
@@ -78,3 +78,22 @@ def canonical(value: object) -> bytes:
 def weight(held: Fields) -> int:
     """Roughly the bytes that keeping this costs."""
     return 512 + sum(len(value) + 128 for value in held.values())
+
+
+def given(source: Fields, key: str) -> bool:
+    return source.get(key, NULL) != NULL
+
+
+def without(source: Fields, *keys: str) -> Fields:
+    """The very same dict if it has none of the keys."""
+    if source.keys().isdisjoint(keys):
+        return source
+    return {key: value for key, value in source.items() if key not in keys}
+
+
+def meta_of(holder: Fields) -> Fields:
+    return as_object(holder.get("_meta")) or {}
+
+
+def with_meta(params: Fields, meta: Fields) -> Fields:
+    return {**params, "_meta": raw(meta)} if meta else params

@@ -18,7 +18,7 @@ from bridge.protocol.errors import (
     Unreachable,
     UpstreamFailure,
 )
-from bridge.protocol.interfaces import Request
+from bridge.protocol.interfaces import Request, Transport
 from bridge.protocol.raw import TRUE, Fields, as_object, as_string
 from bridge.protocol.revisions import MODERN
 from bridge.report.deprecations import INCLUDE_CONTEXT, LOGGING, ROOTS, SAMPLING, Deprecation
@@ -29,7 +29,6 @@ from bridge.report.snapshot import (
     Finding,
     ServerRecord,
     Snapshot,
-    Transport,
     Who,
     merge,
     trim,

@@ -5,9 +5,10 @@ from typing import Literal
 
 from msgspec import Struct
 
+from bridge.protocol.interfaces import Transport
 from bridge.protocol.revisions import MODERN, REVISIONS
 from bridge.report.deprecations import DEPRECATIONS, HTTP_SSE, Deprecation
-from bridge.report.snapshot import ClientRecord, Finding, ServerRecord, Snapshot, Transport, Who
+from bridge.report.snapshot import ClientRecord, Finding, ServerRecord, Snapshot, Who
 
 Fate = Literal["breaks", "uncertain", "works"]
 Answer = Literal["no", "maybe", "yes", "unknown"]

@@ -5,23 +5,17 @@ Times are seconds since the epoch. `msgspec` encodes and decodes all of it.
 
 from collections import Counter
 from collections.abc import Awaitable, Callable, Iterable, Sequence
-from enum import StrEnum
 from typing import Literal, NamedTuple
 
 from msgspec import Struct
 
+from bridge.protocol.interfaces import Transport
 from bridge.protocol.revisions import MODERN
 
 MOST_CLIENTS = 200
 """That are named, for each server. The rest are summed up by revision and transport."""
 MOST_SUBJECTS = 100
 """Kinds of loss, and withheld extensions, for each server."""
-
-
-class Transport(StrEnum):
-    STDIO = "stdio"
-    HTTP = "Streamable HTTP"
-    SSE = "HTTP+SSE"
 
 
 class Who(NamedTuple):

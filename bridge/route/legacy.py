@@ -8,14 +8,14 @@ from typing import Protocol
 from bridge.protocol import names
 from bridge.protocol.convert.questions import convert_answer, convert_question, required_capability
 from bridge.protocol.convert.results import convert_result
-from bridge.protocol.errors import INTERNAL_ERROR, METHOD_NOT_FOUND, URL_REQUIRED, PeerError, RpcError
+from bridge.protocol.errors import INTERNAL_ERROR, URL_REQUIRED, PeerError, RpcError, undeclared
 from bridge.protocol.handshake import Greeting, Hello
-from bridge.protocol.interfaces import Call, Caller, Request, Sink
+from bridge.protocol.interfaces import Call, Caller, Opener, Request, Sink
 from bridge.protocol.modern import legacy_request, undress
 from bridge.protocol.raw import Fields, fields
 from bridge.protocol.revisions import MODERN, Feature, Revision
 from bridge.translate.context import Context
-from bridge.translate.durable import DurableSession, Opener
+from bridge.translate.durable import DurableSession
 
 
 class Client(Sink, Protocol):
@@ -106,7 +106,7 @@ class LegacyView:
         """Ask the client a question of the server's."""
         lost, declared = self._context.ledger.lost, self._context.declare(self.durable.hello, self.revision)
         if required_capability(method, params, declared):
-            raise RpcError(METHOD_NOT_FOUND, f"The client did not declare the capability for this {method}")
+            raise undeclared(method)
         converted, restore = convert_question(method, params, self.revision, lost, declared)
         self._context.ledger.converted(params, converted)
         return convert_answer(method, restore(await sink.ask(method, converted)), self._server_revision, lost)

@@ -143,3 +143,15 @@ def cause_of(error: BaseException) -> str:
     if isinstance(inner, aiohttp.ClientResponseError):
         return "its answer is not HTTP. Check the port, and whether the URL should begin with http:// or https://"
     return "it closed early"
+
+
+async def read_at_most(content: aiohttp.StreamReader, limit: int) -> bytes | None:
+    """None for a longer body, whose rest is left unread."""
+    parts, size = [], 0
+    while chunk := await content.readany():
+        parts.append(chunk)
+        if (size := size + len(chunk)) > limit:
+            return None
+        if content.at_eof():
+            break
+    return b"".join(parts)

@@ -11,6 +11,7 @@ from contextlib import suppress
 
 from bridge.config import MIB
 from bridge.system.descriptors import CHUNK, read_some, reader_has_gone, write_all
+from bridge.timers import wait_at_most
 
 PAUSE_ABOVE, RESUME_BELOW = 32 * MIB, 16 * MIB
 _CHECK_EVERY = 0.25  # seconds between looks at an idle stdout
@@ -23,6 +24,7 @@ class Console:
     def __init__(
         self, on_input: Callable[[bytes], None], on_end: Callable[[], None], on_broken: Callable[[], None]
     ) -> None:
+        """`on_end`: stdin ended. `on_broken`: nobody reads stdout any more. Each runs at most once, from the loop."""
         self._on_broken = on_broken
         self._paused = self._closed = self._broken = False
         self._flushed = asyncio.Event()
@@ -33,13 +35,6 @@ class Console:
         self._reader = (_LoopReader if _pollable(source) else _ThreadReader)(source, on_input, on_end)
         self._writer = (_LoopWriter if _pollable(sink) else _ThreadWriter)(sink, self._progressed, self._failed)
         self._reader.resume()
-
-    @classmethod
-    async def open(
-        cls, on_input: Callable[[bytes], None], on_end: Callable[[], None], on_broken: Callable[[], None]
-    ) -> "Console":
-        """`on_end`: stdin ended. `on_broken`: nobody reads stdout any more. Each runs at most once, from the loop."""
-        return cls(on_input, on_end, on_broken)
 
     def write(self, data: bytes) -> None:
         if self._closed or self._broken:
@@ -63,8 +58,7 @@ class Console:
             for _ in range(_ROUNDS):
                 if before := self.backlog:
                     self._flushed.clear()
-                    with suppress(TimeoutError):
-                        await asyncio.wait_for(self._flushed.wait(), _PATIENCE)
+                    await wait_at_most(_PATIENCE, self._flushed.wait())
                 if self.backlog == before:
                     break
         finally:

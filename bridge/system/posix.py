@@ -5,12 +5,13 @@ import os
 import signal
 import sys
 from collections.abc import Sequence
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack
 from pathlib import Path
 from typing import cast
 
 from bridge.jobs import SharedAttempt
 from bridge.log import log
+from bridge.timers import wait_at_most
 
 assert sys.platform != "win32"
 
@@ -143,6 +144,5 @@ class _Reaper(asyncio.SubprocessProtocol):
 
     async def dismiss(self) -> None:
         self._input.close()
-        with suppress(TimeoutError):
-            await asyncio.wait_for(self.gone.wait(), 2)
+        await wait_at_most(2, self.gone.wait())
         self._transport.close()

@@ -3,13 +3,13 @@
 import asyncio
 import sys
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import suppress
 
 from bridge.jobs import Jobs
 from bridge.log import log
 from bridge.protocol.errors import Unreachable
 from bridge.system.child_pipes import ChildPipes
 from bridge.system.command import check, environment, explain
+from bridge.timers import wait_at_most
 
 if sys.platform == "win32":
     from bridge.system.windows import Keeper, Tree
@@ -140,8 +140,7 @@ class Process:
     async def _ends(self, tree: Tree, seconds: float) -> bool:
         now = asyncio.get_running_loop().time
         deadline, pause = now() + seconds, 0.01
-        with suppress(TimeoutError):
-            await asyncio.wait_for(self._pipes.exited.wait(), seconds)
+        await wait_at_most(seconds, self._pipes.exited.wait())
         while await self._keeper.lives(tree) or not self._pipes.exited.is_set():
             if now() >= deadline:
                 return False

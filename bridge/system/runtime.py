@@ -6,12 +6,13 @@ import importlib
 import os
 import signal
 import sys
-from collections.abc import Callable, Coroutine
+from collections.abc import Awaitable, Callable, Coroutine
 from contextlib import suppress
-from typing import Any
+from typing import Any, TypeVar
 
 from bridge.config import MIB
 
+T = TypeVar("T")
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 _CERTIFICATES = "SSL_CERT_FILE"
 
@@ -29,6 +30,16 @@ def run(main: Callable[[asyncio.Event], Coroutine[Any, Any, int]]) -> int:
     _tune_memory()
     with asyncio.Runner(loop_factory=_new_loop) as runner:
         return runner.run(supervised())
+
+
+async def until_stopped(work: Awaitable[T], stop: asyncio.Event) -> T:
+    """Raises `CancelledError` if `stop` is set first."""
+    working, stopping = asyncio.ensure_future(work), asyncio.create_task(stop.wait())
+    stopping.add_done_callback(lambda _: working.cancel())
+    try:
+        return await working
+    finally:
+        stopping.cancel()
 
 
 def load_aiohttp() -> None:

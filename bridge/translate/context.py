@@ -1,15 +1,14 @@
 """What the adapters of one server share."""
 
-from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from typing import Protocol
 
 from bridge.config import ServerSettings
 from bridge.protocol import names
 from bridge.protocol.convert.capabilities import client_capabilities, server_capabilities
-from bridge.protocol.errors import MISSING_CAPABILITY, PeerError
+from bridge.protocol.errors import MISSING_CAPABILITY, PeerError, demanded
 from bridge.protocol.handshake import Greeting, Hello
-from bridge.protocol.interfaces import Audience, Caller, Service, Session
+from bridge.protocol.interfaces import Audience, Caller, Opener, Service, Session
 from bridge.protocol.raw import Json, as_object
 from bridge.protocol.revisions import Feature, Revision
 from bridge.report.ledger import Ledger
@@ -28,10 +27,7 @@ class Upstream(Service, Protocol):
 
 
 def demanded_extensions(error: PeerError) -> list[str]:
-    if error.code != MISSING_CAPABILITY:
-        return []
-    required = as_object((as_object(error.data) or {}).get("requiredCapabilities")) or {}
-    return list(as_object(required.get("extensions")) or ())
+    return list(as_object(demanded(error).get("extensions")) or ()) if error.code == MISSING_CAPABILITY else []
 
 
 @dataclass(frozen=True, slots=True)
@@ -40,7 +36,7 @@ class Context:
     server: Upstream
     catalog: Catalog
     ledger: Ledger
-    open: Callable[[Hello, Caller, Audience], Awaitable[Session]]
+    open: Opener
     """The server's `open`, with whatever its tasks need around the session."""
 
     def explain(self, error: PeerError) -> None:

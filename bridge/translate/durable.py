@@ -10,7 +10,7 @@ from contextlib import suppress
 from functools import partial
 from typing import Protocol
 
-from bridge.jobs import Backoff, Jobs, SharedAttempt
+from bridge.jobs import Backoff, Jobs, SharedAttempt, closed_on_failure
 from bridge.log import log
 from bridge.protocol import names
 from bridge.protocol.errors import (
@@ -26,12 +26,10 @@ from bridge.protocol.errors import (
 )
 from bridge.protocol.handshake import Greeting, Hello
 from bridge.protocol.interests import Interests, changing_lists
-from bridge.protocol.interfaces import DEAF, Audience, Caller, Request, Session, Sink
+from bridge.protocol.interfaces import DEAF, Audience, Caller, Opener, Request, Session, Sink
 from bridge.protocol.raw import Fields, as_string, fields
 from bridge.translate.context import Context
 from bridge.translate.repeats import may_repeat
-
-Opener = Callable[[Hello, Caller, Audience], Awaitable[Session]]
 
 _RECORDED = frozenset({names.SET_LEVEL, names.SUBSCRIBE, names.UNSUBSCRIBE})
 _RESTORE_SECONDS = 2
@@ -179,12 +177,9 @@ class DurableSession:
         if again:
             self._context.ledger.sessions_lost += 1
             log.warning("session opened again; the server's own state in it is lost", subscriptions=len(self.uris))
-            try:
+            with closed_on_failure(session):
                 # A server may hold a subscription back for an answer that only a later call can bring.
                 await asyncio.wait([self._jobs.start(self._restore(tenure, caller))], timeout=_RESTORE_SECONDS)
-            except BaseException:
-                session.close()
-                raise
         self._caller = caller
         if tenure.over:
             session.close()

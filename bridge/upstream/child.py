@@ -10,11 +10,10 @@ from bridge.log import log
 from bridge.protocol import names
 from bridge.protocol.errors import SessionLost, Unreachable
 from bridge.protocol.framing import LineReader, TooLong, write_line
-from bridge.protocol.interfaces import Audience, Caller, Pairs
+from bridge.protocol.interfaces import Audience, Caller, Pairs, Transport
 from bridge.protocol.message import Message, from_server
 from bridge.protocol.raw import Fields, as_string
 from bridge.protocol.revisions import MODERN
-from bridge.report.snapshot import Transport
 from bridge.report.trace import tracer
 from bridge.state.quota import Quota
 from bridge.system import logs

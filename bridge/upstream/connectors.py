@@ -2,14 +2,11 @@
 
 import asyncio
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from functools import partial
-from typing import TypeVar
 
-from bridge.auth.login.patience import Patience
 from bridge.config import ServerSettings
-from bridge.jobs import Backoff
+from bridge.jobs import Backoff, closed_on_failure
 from bridge.protocol import names
 from bridge.protocol.errors import Interrupted, PeerError, RpcError, SessionLost
 from bridge.protocol.handshake import Hello
@@ -18,6 +15,7 @@ from bridge.protocol.raw import Fields
 from bridge.protocol.revisions import MODERN
 from bridge.state.quota import Quota
 from bridge.system.process import Processes
+from bridge.timers import Patience
 from bridge.upstream.child import ChildLink
 from bridge.upstream.link import Link, Links
 from bridge.upstream.personal import PersonalChildren
@@ -25,16 +23,6 @@ from bridge.upstream.probe import probe, race
 from bridge.upstream.session import LegacySession, initialize
 
 Modern = Link | PersonalChildren
-_AnyLink = TypeVar("_AnyLink", bound=Link)
-
-
-@contextmanager
-def closed_on_failure(link: _AnyLink) -> Iterator[_AnyLink]:
-    try:
-        yield link
-    except BaseException:
-        link.close()
-        raise
 
 
 class Connector(ABC):

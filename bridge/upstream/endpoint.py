@@ -13,13 +13,13 @@ from cachetools import TTLCache
 from yarl import URL
 
 from bridge.auth.login.bearer import Bearer
-from bridge.auth.login.patience import Patience
 from bridge.config import MIB, ServerSettings
 from bridge.protocol.errors import AUTH_STATUSES, Interrupted, Refused, SessionLost, Unreachable
 from bridge.protocol.headers import SESSION
 from bridge.protocol.interfaces import Caller
 from bridge.report.trace import tracer
 from bridge.system.network import CONNECT_ERRORS, TRANSPORT_ERRORS, USER_AGENT, Network, cause_of, configured_headers
+from bridge.timers import Patience
 
 _ACCEPTED_SECONDS = 60
 # Node and uvicorn close an idle connection after 5 s. A call that meets that close has an unknown outcome.

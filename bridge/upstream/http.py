@@ -7,12 +7,11 @@ from aiohttp import ClientResponse
 from bridge.protocol.errors import METHOD_NOT_FOUND, MODERN_CODES, Interrupted, PeerError, Rejected, RpcError
 from bridge.protocol.framing import EventReader
 from bridge.protocol.headers import EVENT_STREAM, JSON
-from bridge.protocol.interfaces import DEAF, Audience, Caller
+from bridge.protocol.interfaces import DEAF, Audience, Caller, Transport
 from bridge.protocol.message import Message, from_server, own_id
 from bridge.protocol.raw import fields
-from bridge.report.snapshot import Transport
 from bridge.report.trace import tracer
-from bridge.system.network import TRANSPORT_ERRORS
+from bridge.system.network import TRANSPORT_ERRORS, read_at_most
 from bridge.upstream.endpoint import PATH_FIX, Endpoint, excerpt, relayed_headers, status_of
 from bridge.upstream.link import Link, Links
 from bridge.upstream.pending import Pending
@@ -28,21 +27,6 @@ class HttpLink(Link):
     def __init__(self, links: Links, endpoint: Endpoint, audience: Audience = DEAF) -> None:
         super().__init__(links, audience)
         self._endpoint = endpoint
-
-    async def _body(self, response: ClientResponse) -> bytes:
-        parts, size, content = [], 0, response.content
-        try:
-            while chunk := await content.readany():
-                parts.append(chunk)
-                if (size := size + len(chunk)) > self._settings.max_message_bytes:
-                    raise self._too_long()
-                if content.at_eof():
-                    break
-        except TRANSPORT_ERRORS as error:
-            raise self._endpoint.broke(error) from None
-        finally:
-            response.release()
-        return b"".join(parts)
 
     async def _failure(self, response: ClientResponse, caller: Caller, pending: Pending | None = None) -> RpcError:
         """What an error status stands for. It is a `PeerError` if it comes from the server's MCP layer."""
@@ -67,7 +51,15 @@ class HttpLink(Link):
         return failure
 
     async def _read_json(self, response: ClientResponse, pending: Pending) -> None:
-        self._receive(body := await self._body(response), pending)
+        try:
+            body = await read_at_most(response.content, self._settings.max_message_bytes)
+        except TRANSPORT_ERRORS as error:
+            raise self._endpoint.broke(error) from None
+        finally:
+            response.release()
+        if body is None:
+            raise self._too_long()
+        self._receive(body, pending)
         if not pending.reply.done():
             kind = response.content_type if body else "an empty body"
             fix = f". {PATH_FIX}" if kind == "text/html" else ""

@@ -1,12 +1,13 @@
 """How a link to a server at a URL comes about."""
 
 from bridge.config import ServerSettings
+from bridge.jobs import closed_on_failure
 from bridge.protocol.errors import MODERN_CODES, Interrupted, PeerError, Rejected
 from bridge.protocol.handshake import Hello
 from bridge.protocol.interfaces import Audience, Caller
 from bridge.protocol.raw import Fields
 from bridge.state.catalog import Catalog
-from bridge.upstream.connectors import Connector, closed_on_failure
+from bridge.upstream.connectors import Connector
 from bridge.upstream.endpoint import PATH_FIX, Endpoint
 from bridge.upstream.link import Link
 from bridge.upstream.probe import probe, race

@@ -22,7 +22,7 @@ from bridge.protocol.errors import (
     SessionLost,
 )
 from bridge.protocol.framing import TooLong
-from bridge.protocol.interfaces import DEAF, Audience, Caller, Request, Sink
+from bridge.protocol.interfaces import DEAF, Audience, Caller, Request, Sink, Transport
 from bridge.protocol.message import (
     Id,
     Malformed,
@@ -31,17 +31,16 @@ from bridge.protocol.message import (
     from_server,
     own_id,
     salvage,
-    with_meta,
     write_error,
     write_notification,
     write_request,
     write_result,
 )
 from bridge.protocol.modern import without_meta_key
-from bridge.protocol.raw import Fields, as_integer, as_object, fields, raw
+from bridge.protocol.raw import Fields, as_integer, fields, meta_of, raw, with_meta
 from bridge.protocol.revisions import MODERN
-from bridge.report.snapshot import Transport
 from bridge.report.trace import tracer
+from bridge.timers import wait_at_most
 from bridge.upstream.pending import Pending, outcome_of
 
 _PARTING_SECONDS = 2
@@ -137,9 +136,8 @@ class Link(ABC):
         """Say something that nobody waits for, and that a shutdown still lets out."""
 
         async def briefly() -> None:
-            with suppress(RpcError, TimeoutError):
-                async with asyncio.timeout(_PARTING_SECONDS):
-                    await words
+            with suppress(RpcError):
+                await wait_at_most(_PARTING_SECONDS, words)
 
         self._links.parting.start(briefly())
 
@@ -282,7 +280,7 @@ class Link(ABC):
             self._on_cancelled(as_id(params.get("requestId")), origin)
         elif method == names.PING:
             pass  # some servers keep a stream alive with it
-        elif self.revision is MODERN and names.SUBSCRIPTION_KEY in (meta := as_object(params.get("_meta")) or {}):
+        elif self.revision is MODERN and names.SUBSCRIPTION_KEY in (meta := meta_of(params)):
             if pending := origin or self._find(as_id(meta[names.SUBSCRIPTION_KEY])):
                 pending.sink.notify(method, without_meta_key(params, names.SUBSCRIPTION_KEY))
         elif origin:

@@ -10,7 +10,7 @@ import time
 from contextlib import suppress
 
 from bridge.config import ServerSettings
-from bridge.jobs import Jobs
+from bridge.jobs import Jobs, closed_on_failure
 from bridge.log import log
 from bridge.protocol import names
 from bridge.protocol.convert.capabilities import client_capabilities
@@ -28,11 +28,10 @@ from bridge.protocol.errors import (
     WrongEra,
 )
 from bridge.protocol.handshake import Hello, implementation, self_description
-from bridge.protocol.interfaces import DEAF, Audience, Caller, Request, Session, Sink
+from bridge.protocol.interfaces import DEAF, Audience, Caller, Request, Session, Sink, Transport
 from bridge.protocol.raw import Fields
 from bridge.protocol.revisions import MODERN, NEWEST_LEGACY
 from bridge.report.ledger import Ledger
-from bridge.report.snapshot import Transport
 from bridge.state.catalog import Catalog
 from bridge.system.process import Processes
 from bridge.upstream.connectors import ChildConnector, Connector, Modern
@@ -139,11 +138,8 @@ class Server:
         try:
             async with self._connector.patience.timeout(seconds := self._settings.start_timeout):
                 session = await (self._connector.legacy if as_legacy else self._find)(hello, caller, audience)
-                try:
+                with closed_on_failure(session):
                     await session.begin(caller)
-                except BaseException:
-                    session.close()
-                    raise
                 self.ledger.server_is(session.greeting.revision.name, session.link.transport)
                 return session
         except TimeoutError:

@@ -1,17 +1,16 @@
 """HTTP+SSE: one event stream carries all that the server says, and names where to post."""
 
 import asyncio
-from contextlib import suppress
 
 from aiohttp import ClientResponse
 from yarl import URL
 
 from bridge.protocol.errors import Interrupted, Rejected
 from bridge.protocol.headers import EVENT_STREAM
-from bridge.protocol.interfaces import Audience, Caller
+from bridge.protocol.interfaces import Audience, Caller, Transport
 from bridge.protocol.raw import Fields
 from bridge.protocol.trace_context import with_context
-from bridge.report.snapshot import Transport
+from bridge.timers import wait_at_most
 from bridge.upstream.endpoint import Endpoint
 from bridge.upstream.http import POST_HEADERS, is_event_stream, let_go
 from bridge.upstream.link import Links
@@ -51,9 +50,7 @@ class SseLink(StatefulLink):
         reading = self._jobs.start(read())
         reading.add_done_callback(lambda _: response.close())
         reading.add_done_callback(lambda _: self._named.set())
-        with suppress(TimeoutError):
-            async with asyncio.timeout(self._settings.connect_timeout):
-                await self._named.wait()
+        await wait_at_most(self._settings.connect_timeout, self._named.wait())
         if self._address is None:
             raise Rejected("The server's event stream names no endpoint")
 

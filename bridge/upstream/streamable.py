@@ -13,6 +13,7 @@ from bridge.protocol.framing import EventReader
 from bridge.protocol.interfaces import Audience, Caller, Request
 from bridge.protocol.revisions import MODERN, Feature
 from bridge.protocol.trace_context import with_context
+from bridge.timers import wait_at_most
 from bridge.upstream.endpoint import Endpoint
 from bridge.upstream.http import POST_HEADERS, is_event_stream, let_go
 from bridge.upstream.link import Links
@@ -129,9 +130,7 @@ class StreamableLink(StatefulLink):
     async def listen(self) -> None:
         self._listening, tried = True, asyncio.Event()
         self._jobs.start(self._listen(tried))
-        with suppress(TimeoutError):
-            async with asyncio.timeout(_LISTEN_SECONDS):
-                await tried.wait()
+        await wait_at_most(_LISTEN_SECONDS, tried.wait())
 
     async def _listen(self, tried: asyncio.Event) -> None:
         reader, backoff = self._event_reader(), Backoff()

@@ -5,9 +5,10 @@ import os
 import tempfile
 from pathlib import Path
 
+from bridge.protocol.interfaces import Transport
 from bridge.report.migration import report
 from bridge.report.page import render
-from bridge.report.snapshot import ClientRecord, Finding, ServerRecord, Snapshot, Transport, Who
+from bridge.report.snapshot import ClientRecord, Finding, ServerRecord, Snapshot, Who
 from tests.kit.programs import PIPE, running
 from tests.kit.words import NEW, OLD, R1, R3
 from tests.ops.support import program

@@ -2,10 +2,10 @@
 
 import msgspec
 
-from bridge.protocol.interfaces import Request
+from bridge.protocol.interfaces import Request, Transport
 from bridge.report.ledger import Ledger, snapshot_of
 from bridge.report.migration import report
-from bridge.report.snapshot import MOST_CLIENTS, ClientRecord, Finding, ServerRecord, Snapshot, Transport, Who, merge
+from bridge.report.snapshot import MOST_CLIENTS, ClientRecord, Finding, ServerRecord, Snapshot, Who, merge
 from tests.kit.words import NEW, OLD, R3
 
 HTTP = Transport.HTTP

@@ -4,8 +4,8 @@ from hypothesis import example, given
 from hypothesis import strategies as st
 
 from bridge.protocol import headers
-from bridge.protocol.message import from_client, with_meta, write_request
-from bridge.protocol.raw import as_string, canonical, raw
+from bridge.protocol.message import from_client, write_request
+from bridge.protocol.raw import as_string, canonical, raw, with_meta
 from tests.properties import laws
 from tests.properties.strategies import NUMBERS, SCALARS, STRINGS, VALUES, arrays, key, member, objects, quick
 

@@ -30,7 +30,7 @@ ECHO = """
             print(why, flush=True)
             stop.set()
 
-        console = await pipes.Console.open(echo, lambda: ended("end"), lambda: ended("broken"))
+        console = pipes.Console(echo, lambda: ended("end"), lambda: ended("broken"))
         print("open", flush=True)
         await stop.wait()
         await console.close()

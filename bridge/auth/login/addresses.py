@@ -1,5 +1,7 @@
 """Which of the addresses that a server names may be fetched or opened."""
 
+import re
+
 from yarl import URL
 
 from bridge.auth.login.errors import LoginFailed
@@ -36,3 +38,8 @@ def covers(resource: str, server: URL) -> bool:
     except ValueError:
         return False
     return same and f"{server.path}/".startswith(f"{url.path.rstrip('/')}/")
+
+
+def has_common_path(url: URL) -> bool:
+    """Any other may hold a key, and is not shown."""
+    return re.fullmatch(r"(/(v[0-9]|api|mcp|sse))*/?", url.path) is not None

@@ -3,7 +3,6 @@
 import asyncio
 import math
 import os
-import re
 import shlex
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable
@@ -16,9 +15,9 @@ from aiohttp import ClientResponse, hdrs
 from yarl import URL
 
 from bridge import NAME
+from bridge.auth.login.addresses import has_common_path
 from bridge.auth.login.challenge import Challenge, read_challenge
 from bridge.auth.login.errors import Declined, LoginFailed
-from bridge.auth.login.patience import Patience
 from bridge.auth.login.places import login_file
 from bridge.config import ServerSettings
 from bridge.jobs import SharedAttempt
@@ -26,6 +25,7 @@ from bridge.log import log
 from bridge.protocol.errors import AUTH_STATUSES
 from bridge.protocol.interfaces import Caller
 from bridge.system.network import Network
+from bridge.timers import Patience
 
 if TYPE_CHECKING:
     from bridge.auth.login.account import Account
@@ -166,7 +166,7 @@ class Bearer:
 
     def _advice(self, challenge: Challenge | None) -> str:
         url = URL(self._settings.url or "")
-        harmless = not url.query_string and re.fullmatch(r"(/(v\d|api|mcp|sse))*/?", url.path)  # else it may hold a key
+        harmless = not url.query_string and has_common_path(url)
         command = [NAME, "login", f"{url.origin()}{url.path}" if harmless else "URL"]
         if challenge and challenge.wants_more and challenge.scopes:
             held = terms.scopes if (terms := self._store.read().terms) else ()

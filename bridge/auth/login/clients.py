@@ -13,6 +13,7 @@ from bridge.config import LoginSettings
 from bridge.protocol.headers import JSON
 
 DEVICE_GRANT = "urn:ietf:params:oauth:grant-type:device_code"
+NO_REGISTRATION = "The login server does not register clients by itself. Register one, and give its --client-id"
 _SECRET_METHODS = ("client_secret_basic", "client_secret_post")
 
 
@@ -43,9 +44,7 @@ def _method(site: Site, wanted: tuple[str, ...]) -> str:
 async def _register(web: Web, site: Site, scopes: tuple[str, ...], redirect: str | None) -> Client:
     metadata = site.metadata
     if not metadata.registration_endpoint:
-        raise LoginFailed(
-            "The login server does not register clients by itself. Register one, and give its --client-id"
-        )
+        raise LoginFailed(NO_REGISTRATION)
     renews = "refresh_token" in (metadata.grant_types_supported or ["refresh_token"])
     wanted = {
         "client_name": NAME,

@@ -15,7 +15,8 @@ from bridge.auth.login.addresses import checked
 from bridge.auth.login.errors import LoginFailed
 from bridge.auth.login.records import Model
 from bridge.config import MIB, ServerSettings
-from bridge.system.network import TRANSPORT_ERRORS, USER_AGENT, Network, cause_of, configured_headers
+from bridge.protocol.headers import EVENT_STREAM
+from bridge.system.network import TRANSPORT_ERRORS, USER_AGENT, Network, cause_of, configured_headers, read_at_most
 
 _Shape = TypeVar("_Shape", bound=Model)
 _REDIRECTS = 5
@@ -93,10 +94,8 @@ class Web:
 
 
 async def _json_of(response: aiohttp.ClientResponse) -> dict[str, Any]:
-    data = b""
-    while response.content_type != "text/event-stream" and (chunk := await response.content.readany()):
-        if len(data := data + chunk) > MIB:
-            return {}
+    if response.content_type == EVENT_STREAM or not (data := await read_at_most(response.content, MIB)):
+        return {}
     with suppress(ValueError, RecursionError):
         if isinstance(parsed := json.loads(data), dict):
             return parsed

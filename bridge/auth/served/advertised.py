@@ -1,12 +1,11 @@
 """What a protected server says of itself, and whether a client that came through the bridge will accept that."""
 
-import re
 from contextlib import suppress
 from typing import Any
 
 from yarl import URL
 
-from bridge.auth.login.addresses import covers
+from bridge.auth.login.addresses import covers, has_common_path
 from bridge.auth.login.challenge import Challenge
 from bridge.auth.login.discovery import first_with, provoke
 from bridge.auth.login.web import Web
@@ -62,8 +61,7 @@ def _fits(resource: str, endpoint: str) -> bool:
 
 
 def _shown(resource: str) -> str:
-    """A path may hold a secret."""
     with suppress(ValueError):
         url = URL(resource)
-        return f"{url.origin()}{url.path if re.fullmatch(r'(/(v[0-9]|api|mcp|sse))*/?', url.path) else '/...'}"
+        return f"{url.origin()}{url.path if has_common_path(url) else '/...'}"
     return "by a name that is no address"

@@ -1,6 +1,5 @@
 """What a token issuer publishes: its signing keys, and its metadata."""
 
-import asyncio
 import time
 from collections.abc import Callable
 from contextlib import suppress
@@ -17,8 +16,9 @@ from bridge.auth.served.errors import BadSetup
 from bridge.config import ServerSettings
 from bridge.jobs import SharedAttempt
 from bridge.log import log
-from bridge.protocol.errors import INTERNAL_ERROR, RpcError, Unreachable
+from bridge.protocol.errors import Unavailable, Unreachable
 from bridge.system.network import Network, is_local
+from bridge.timers import wait_at_most
 
 _FRESH_SECONDS = 300
 _USABLE_SECONDS = 86_400
@@ -28,6 +28,7 @@ _PAUSE_SECONDS = 5
 _PATIENCE_SECONDS = 2
 _MOST_KEYS = 100
 _LEAST_BITS = 2048
+_NO_KEYS = "The token cannot be checked, as the bridge cannot fetch its issuer's keys"
 
 
 class Issuer:
@@ -52,11 +53,9 @@ class Issuer:
             if self._is_due() or self._fetching.running:
                 await self._fetching.join(self._fetch)
             if not self._usable():
-                raise _unavailable()
+                raise Unavailable(_NO_KEYS, _PAUSE_SECONDS)
         elif self._is_due():
-            with suppress(TimeoutError):
-                async with asyncio.timeout(_PATIENCE_SECONDS):
-                    await self._fetching.join(self._fetch)
+            await wait_at_most(_PATIENCE_SECONDS, self._fetching.join(self._fetch))
 
     def _usable(self) -> bool:
         return self._clock() < self._usable_until
@@ -72,7 +71,7 @@ class Issuer:
             self._next_search = self._clock() + _PAUSE_SECONDS
             await self._fetching.join(self._fetch)
         if self._failed:  # the token may be good, and a 401 would make its client throw it away
-            raise _unavailable()
+            raise Unavailable(_NO_KEYS, _PAUSE_SECONDS)
 
     async def metadata(self) -> dict[str, Any]:
         """Empty if the keys' address is configured."""
@@ -112,8 +111,3 @@ def _public(published: Any) -> Key | None:
             key = import_key(published)
             return None if isinstance(key, RSAKey) and key.raw_value.key_size < _LEAST_BITS else key
     return None
-
-
-def _unavailable() -> RpcError:
-    why = "The token cannot be checked, as the bridge cannot fetch its issuer's keys"
-    return RpcError(INTERNAL_ERROR, why, status=503, headers=[("Retry-After", str(_PAUSE_SECONDS))])

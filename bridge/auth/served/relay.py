@@ -17,8 +17,8 @@ from bridge.auth.served.advertised import mismatch, own_login, path_in, resource
 from bridge.config import MIB, ServerSettings
 from bridge.jobs import Jobs, SharedAttempt
 from bridge.log import log
-from bridge.protocol.errors import INTERNAL_ERROR, INVALID_REQUEST, RpcError, Unreachable
-from bridge.system.network import TRANSPORT_ERRORS, USER_AGENT, Network, cause_of, configured_headers
+from bridge.protocol.errors import INVALID_REQUEST, RpcError, Unavailable, Unreachable
+from bridge.system.network import TRANSPORT_ERRORS, USER_AGENT, Network, cause_of, configured_headers, read_at_most
 
 _METADATA = re.compile(r"/\.well-known/(oauth-(protected-resource|authorization-server)|openid-configuration)(/|$)")
 _FIXED = ("/authorize", "/token", "/register")
@@ -65,7 +65,7 @@ class Relay:
         if not (_PLAIN.fullmatch(path) and _PLAIN.fullmatch(request.path)):
             return None
         if self._busy >= _MOST_AT_ONCE:
-            raise RpcError(INTERNAL_ERROR, "Too many logins at once", status=503, headers=[("Retry-After", "1")])
+            raise Unavailable("Too many logins at once")
         self._busy += 1
         try:
             async with asyncio.timeout(_SECONDS):
@@ -142,9 +142,6 @@ class Relay:
 
 
 async def _whole(content: aiohttp.StreamReader, status: int) -> bytes:
-    body = bytearray()
-    async for chunk in content.iter_any():
-        body += chunk
-        if len(body) > _MOST_BYTES:
-            raise RpcError(INVALID_REQUEST, f"A body in a login may have at most {_MOST_BYTES} bytes", status=status)
-    return bytes(body)
+    if (body := await read_at_most(content, _MOST_BYTES)) is None:
+        raise RpcError(INVALID_REQUEST, f"A body in a login may have at most {_MOST_BYTES} bytes", status=status)
+    return body

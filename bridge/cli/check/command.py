@@ -52,14 +52,11 @@ class _Check:
         entries, processes = [self._read(name) for name in self._sources.names], Processes()
         self._sources.forget_secrets()
         working = asyncio.gather(*(self._examine(entry, processes) for entry in entries))
-        stopping = asyncio.create_task(stop.wait())
-        stopping.add_done_callback(lambda _: working.cancel())
         try:
-            findings = await working
+            findings = await runtime.until_stopped(working, stop)
         except asyncio.CancelledError:
             return 130
         finally:
-            stopping.cancel()
             await processes.close()
         ok = not any(finding.error for finding in findings)
         if self._arguments.json:

@@ -2,6 +2,7 @@
 
 from typing import NamedTuple
 
+from bridge.auth.login.clients import NO_REGISTRATION
 from bridge.auth.login.discovery import discover, provoke
 from bridge.auth.login.errors import LoginFailed
 from bridge.auth.login.web import Web
@@ -25,6 +26,6 @@ async def protection(settings: ServerSettings, served_at: str) -> Protection:
         offered, metadata = not site.guessed, site.metadata
         described = settings.client_metadata_url and metadata.client_id_metadata_document_supported
         if not (settings.client_id or described or metadata.registration_endpoint):
-            obstacle = "The login server does not register clients by itself. Register one, and give its --client-id"
+            obstacle = NO_REGISTRATION
     found = {"`serve`": await advertised.mismatch(settings, served_at), "`stdio` and `login`": obstacle}
     return Protection(offered, tuple(f"OAuth, with {where}: {what}" for where, what in found.items() if what))

@@ -7,10 +7,9 @@ from bridge.config import ServerSettings
 from bridge.protocol import names
 from bridge.protocol.errors import PeerError, WrongEra
 from bridge.protocol.handshake import Greeting, Hello, implementation, self_description
-from bridge.protocol.interfaces import DEAF, LOCAL_USER, Request
+from bridge.protocol.interfaces import DEAF, LOCAL_USER, Request, Transport
 from bridge.protocol.raw import Fields, Json, as_array, as_string, fields, raw
 from bridge.protocol.revisions import NEWEST_LEGACY
-from bridge.report.snapshot import Transport
 from bridge.state.catalog import Catalog
 from bridge.system.process import Processes
 from bridge.upstream.server import Server

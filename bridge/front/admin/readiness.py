@@ -5,7 +5,6 @@ import math
 import os
 import shutil
 import time
-from contextlib import suppress
 from typing import Literal, NamedTuple
 
 from yarl import URL
@@ -16,6 +15,7 @@ from bridge.protocol.errors import Unreachable
 from bridge.report.ledger import Ledger
 from bridge.system.command import environment
 from bridge.system.network import ADDRESS_FIX, proxy_for
+from bridge.timers import wait_at_most
 
 _FRESH_SECONDS = 1
 _PATIENCE_SECONDS = 0.5
@@ -35,8 +35,9 @@ class Readiness:
 
     async def health(self) -> Health:
         if time.monotonic() - self._looked > _FRESH_SECONDS:
-            with suppress(TimeoutError):  # a slow look goes on, for a later probe
-                await asyncio.wait_for(self._looking.join(self._look), _PATIENCE_SECONDS)
+            await wait_at_most(
+                _PATIENCE_SECONDS, self._looking.join(self._look)
+            )  # a slow look goes on, for a later probe
         if self._obstacle:
             return Health("failing", self._obstacle)
         if failure := self.ledger.failure:

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 
 from msgspec import Raw
 
-from bridge.protocol.convert.edits import FALSE, objects
+from bridge.protocol.convert.edits import objects
 from bridge.protocol.errors import INVALID_PARAMS, RpcError
-from bridge.protocol.raw import TRUE, Fields, as_array, as_number, as_object, as_string, fields, raw
+from bridge.protocol.raw import FALSE, TRUE, Fields, as_array, as_number, as_object, as_string, fields, raw
 
 _REPEATED = 80
 """How many characters of a field's name and title each of its checkboxes repeats."""

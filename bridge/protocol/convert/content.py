@@ -7,9 +7,9 @@ from msgspec import Raw
 
 from bridge import NAME
 from bridge.protocol.convert import shapes
-from bridge.protocol.convert.edits import is_object, members, rewrite, without
+from bridge.protocol.convert.edits import is_object, members, rewrite
 from bridge.protocol.convert.schemas import WRAPPER_KEY
-from bridge.protocol.raw import Fields, as_object, as_string, canonical, encode, fields, raw
+from bridge.protocol.raw import Fields, as_object, as_string, canonical, encode, fields, raw, without
 from bridge.protocol.revisions import Feature, Revision
 
 STRUCTURED = "structuredContent"

@@ -8,14 +8,14 @@ import msgspec
 from msgspec import Raw
 
 from bridge.protocol.errors import INTERNAL_ERROR, RpcError
-from bridge.protocol.raw import NULL, Fields, as_array, as_object, raw
+from bridge.protocol.raw import Fields, as_array, as_object, raw
 
 Lost = Callable[[str], None]
 """Hears a fixed label whenever a conversion loses information."""
 
 Rule = Callable[[Fields], Fields]
 
-FALSE, EMPTY_OBJECT, EMPTY_ARRAY = Raw(b"false"), Raw(b"{}"), Raw(b"[]")
+EMPTY_OBJECT, EMPTY_ARRAY = Raw(b"{}"), Raw(b"[]")
 
 _objects = msgspec.json.Decoder(list[Fields]).decode
 _strings = msgspec.json.Decoder(list[str]).decode
@@ -56,10 +56,6 @@ def is_strings(value: Raw) -> bool:
     return True
 
 
-def given(source: Fields, key: str) -> bool:
-    return source.get(key, NULL) != NULL
-
-
 def members(value: Raw | None) -> list[Fields | Raw] | None:
     """An array with its objects opened, in one pass over the bytes unless it holds something else too."""
     if value is None:
@@ -73,12 +69,6 @@ def members(value: Raw | None) -> list[Fields | Raw] | None:
 
 def objects(value: Raw | None) -> list[Fields]:
     return [item for item in members(value) or () if isinstance(item, dict)]
-
-
-def without(source: Fields, *keys: str) -> Fields:
-    if source.keys().isdisjoint(keys):
-        return source
-    return {key: value for key, value in source.items() if key not in keys}
 
 
 def replaced(source: Fields, key: str, value: Raw) -> Fields:

@@ -7,9 +7,9 @@ from uuid import uuid4
 
 from bridge.protocol.convert import shapes
 from bridge.protocol.convert.choices import MultipleChoice, strings, titled_options
-from bridge.protocol.convert.edits import EMPTY_OBJECT, Lost, Rule, given, inside, is_array, is_string, without
+from bridge.protocol.convert.edits import EMPTY_OBJECT, Lost, Rule, inside, is_array, is_string
 from bridge.protocol.errors import INVALID_PARAMS, METHOD_NOT_FOUND, RpcError
-from bridge.protocol.raw import NULL, Fields, as_object, as_string, fields, raw
+from bridge.protocol.raw import NULL, Fields, as_object, as_string, fields, given, raw, without
 from bridge.protocol.revisions import Feature, Revision
 
 _FORM = "requestedSchema"

@@ -4,11 +4,8 @@ from bridge.protocol import names
 from bridge.protocol.convert import elicitation, sampling, shapes
 from bridge.protocol.convert.capabilities import declares
 from bridge.protocol.convert.edits import Lost, Rule, depth_guarded
-from bridge.protocol.convert.faults import answer_fault
 from bridge.protocol.raw import Fields, Json
 from bridge.protocol.revisions import Feature, Revision
-
-__all__ = ["answer_fault", "convert_answer", "convert_question", "required_capability"]
 
 
 @depth_guarded

@@ -3,9 +3,9 @@
 from bridge.protocol import names
 from bridge.protocol.convert import shapes
 from bridge.protocol.convert.content import STRUCTURED, convert_block, convert_tool_result
-from bridge.protocol.convert.edits import Lost, depth_guarded, each, given, inside, without
+from bridge.protocol.convert.edits import Lost, depth_guarded, each, inside
 from bridge.protocol.convert.tools import convert_tools
-from bridge.protocol.raw import NULL, Fields, as_array, as_string, fields
+from bridge.protocol.raw import NULL, Fields, as_array, as_string, fields, given, without
 from bridge.protocol.revisions import Revision
 
 MAX_COMPLETIONS = 100

@@ -6,11 +6,11 @@ from msgspec import Raw
 
 from bridge.protocol.convert import shapes
 from bridge.protocol.convert.content import convert_block, convert_tool_result, kind, text_block, text_of
-from bridge.protocol.convert.edits import Lost, each, given, inside, is_array, members, objects, without
+from bridge.protocol.convert.edits import Lost, each, inside, is_array, members, objects
 from bridge.protocol.convert.schemas import needs_wrapping
 from bridge.protocol.convert.tools import convert_tools
 from bridge.protocol.errors import INVALID_PARAMS, RpcError
-from bridge.protocol.raw import NULL, Fields, as_object, as_string, raw
+from bridge.protocol.raw import NULL, Fields, as_object, as_string, given, raw, without
 from bridge.protocol.revisions import Feature, Revision
 
 ROLES = ("user", "assistant")

@@ -3,19 +3,9 @@
 from msgspec import Raw
 
 from bridge.protocol.convert import shapes
-from bridge.protocol.convert.edits import (
-    EMPTY_OBJECT,
-    FALSE,
-    Lost,
-    depth_guarded,
-    given,
-    inside,
-    is_object,
-    is_strings,
-    without,
-)
+from bridge.protocol.convert.edits import EMPTY_OBJECT, Lost, depth_guarded, inside, is_object, is_strings
 from bridge.protocol.convert.references import rebased
-from bridge.protocol.raw import NULL, TRUE, Fields, as_object, as_string, fields, raw
+from bridge.protocol.raw import FALSE, NULL, TRUE, Fields, as_object, as_string, fields, given, raw, without
 from bridge.protocol.revisions import Feature, Revision
 
 WRAPPER_KEY = "result"

@@ -2,8 +2,8 @@
 
 from collections.abc import Mapping
 
-from bridge.protocol.convert.edits import EMPTY_ARRAY, each, given, inside
-from bridge.protocol.raw import NULL, Fields
+from bridge.protocol.convert.edits import EMPTY_ARRAY, each, inside
+from bridge.protocol.raw import NULL, Fields, given
 
 
 class Shape:

@@ -3,10 +3,10 @@
 from msgspec import Raw
 
 from bridge.protocol.convert import shapes
-from bridge.protocol.convert.edits import Lost, is_string, members, replaced, rewrite, without
+from bridge.protocol.convert.edits import Lost, is_string, members, replaced, rewrite
 from bridge.protocol.convert.schemas import convert_input_schema, convert_output_schema
 from bridge.protocol.memo import memoized
-from bridge.protocol.raw import NULL, Fields, as_object, raw
+from bridge.protocol.raw import NULL, Fields, as_object, raw, without
 from bridge.protocol.revisions import Feature, Revision
 
 

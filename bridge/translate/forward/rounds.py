@@ -19,7 +19,7 @@ from bridge.protocol.errors import (
 )
 from bridge.protocol.interfaces import Call, Caller, Request, Sink
 from bridge.protocol.modern import result_type
-from bridge.protocol.raw import NULL, Fields, Json, as_number, as_object, as_string, raw
+from bridge.protocol.raw import Fields, Json, as_number, as_object, as_string, given, raw, without
 
 _POLL_SECONDS = 0.25
 """Before the repeat of a call that asked nothing."""
@@ -54,13 +54,13 @@ async def finish(
     interim: Fields, send: Call, request: Request, caller: Caller, sink: RoundSink, capabilities: Json, limits: Limits
 ) -> Fields:
     """Go on from a first result that is not complete, to the one that is."""
-    params = {key: value for key, value in request.params.items() if key not in ("inputResponses", "requestState")}
+    params = without(request.params, *names.ROUND_FIELDS)
     for _ in range(limits.max_rounds):
         if result_type(interim) != "input_required":
             break
         answers = await answer_all(as_object(interim.get("inputRequests")) or {}, sink, capabilities, limits)
         added = {"inputResponses": raw(answers)} if answers else {}
-        if interim.get("requestState", NULL) != NULL:
+        if given(interim, "requestState"):
             added["requestState"] = interim["requestState"]
         if not added:
             raise UpstreamFailure("The server said input_required, with neither a request nor a state")

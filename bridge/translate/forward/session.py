@@ -2,21 +2,22 @@
 
 from collections.abc import Callable
 
+from bridge.jobs import closed_on_failure
 from bridge.protocol import names
 from bridge.protocol.errors import (
     INVALID_PARAMS,
-    METHOD_NOT_FOUND,
     PeerError,
     RpcError,
     SessionLost,
     Unreachable,
     legacy_form,
+    unknown_method,
 )
 from bridge.protocol.handshake import Greeting, Hello, self_description
 from bridge.protocol.interests import Interests, changing_lists
 from bridge.protocol.interfaces import DEAF, Audience, Call, Caller, Request, Session, Sink
 from bridge.protocol.modern import result_type
-from bridge.protocol.raw import Fields, as_string, raw
+from bridge.protocol.raw import Fields, as_string, raw, without
 from bridge.protocol.revisions import MODERN
 from bridge.state.cache import ResultCache
 from bridge.translate.context import Context
@@ -45,11 +46,8 @@ class Forward:
             self._found = self._server.found
             self.cache.clear()
         session = _ForwardSession(self, hello, caller, audience)
-        try:
+        with closed_on_failure(session):
             await session.begin()
-        except BaseException:
-            session.close()
-            raise
         return session
 
     def key(self, caller: Caller) -> str:
@@ -58,7 +56,7 @@ class Forward:
     def feed(self, caller: Caller, meta: Fields) -> Feed:
         """A new one speaks as the client that opens it, since a server may tell each client of other changes."""
         if (key := self.key(caller)) not in self._feeds:
-            described = {name: value for name, value in meta.items() if name != names.LEVEL_KEY}
+            described = without(meta, names.LEVEL_KEY)
             self._feeds[key] = Feed(self._server.call, caller, described, self.cache.changed)
         return self._feeds[key]
 
@@ -111,7 +109,7 @@ class _ForwardSession:
             if method in _OWN_METHODS:
                 return await self._serve(request, caller)
             if "task" in params and method == names.CALL_TOOL:  # a receiver that declares no tasks ignores it
-                params = {key: value for key, value in params.items() if key != "task"}
+                params = without(params, "task")
             # Decided now: a long call that began with the old token must not lead the feed back to it.
             new_token = caller.credential != self._caller.credential
             cache = self._forward.cache
@@ -162,7 +160,7 @@ class _ForwardSession:
             case names.SUBSCRIBE | names.UNSUBSCRIBE if self.greeting.offers("resources", "subscribe"):
                 await self._subscribe(request)
             case method:
-                raise RpcError(METHOD_NOT_FOUND, f"Method not found: {method}")
+                raise unknown_method(method)
         return {}
 
     async def _subscribe(self, request: Request) -> None:

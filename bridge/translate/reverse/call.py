@@ -7,7 +7,13 @@ from typing import Protocol
 
 from bridge.protocol import names
 from bridge.protocol.convert.questions import required_capability
-from bridge.protocol.errors import INTERNAL_ERROR, METHOD_NOT_FOUND, RpcError, missing_capability
+from bridge.protocol.errors import (
+    INTERNAL_ERROR,
+    UNDECLARED,
+    RpcError,
+    missing_capability,
+    undeclared,
+)
 from bridge.protocol.handshake import Greeting
 from bridge.protocol.interfaces import Caller, Request, Sink
 from bridge.protocol.raw import Fields, as_string, encode
@@ -16,12 +22,7 @@ from bridge.translate.reverse.client import Client
 _GATHER_SECONDS = 0.02
 """Questions that a server sends at once arrive a moment apart."""
 _HELD_MESSAGES = 256
-_UNDECLARED = "The client did not declare the capability"
-_NO_MODERN_FORM = frozenset({names.ELICITATION_COMPLETE, names.ACKNOWLEDGED, "notifications/tasks/status"})
-
-
-def undeclared(method: str) -> RpcError:
-    return RpcError(METHOD_NOT_FOUND, f"{_UNDECLARED} for this {method}")
+_NO_MODERN_FORM = frozenset({names.ELICITATION_COMPLETE, names.ACKNOWLEDGED, names.TASK_STATUS})
 
 
 def severity_of(request: Request) -> int | None:
@@ -187,7 +188,7 @@ class Call:
 
     def explain(self, failure: Fields) -> RpcError | None:
         """The error for a call that failed of a refused question. In doubt, the failure must quote the refusal."""
-        if self._missing and (self._surely_missing or _UNDECLARED.encode() in encode(failure)):
+        if self._missing and (self._surely_missing or UNDECLARED.encode() in encode(failure)):
             return missing_capability(self._missing)
         return None
 

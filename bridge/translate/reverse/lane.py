@@ -4,13 +4,14 @@ import asyncio
 from collections.abc import Callable
 from contextlib import suppress
 
+from bridge.jobs import closed_on_failure
 from bridge.protocol import names
 from bridge.protocol.errors import PeerError, RpcError
 from bridge.protocol.handshake import Hello
 from bridge.protocol.interfaces import DEAF, Audience, Caller, Request, Session
 from bridge.protocol.raw import TRUE, Fields, as_string, fields
 from bridge.protocol.revisions import NEWEST_LEGACY
-from bridge.timers import IdleTimer
+from bridge.timers import IdleTimer, wait_at_most
 from bridge.translate.context import Context
 from bridge.translate.durable import DurableSession
 from bridge.translate.reverse.call import Call
@@ -55,11 +56,8 @@ class Lane:
                 self.idle.cancel()
                 self._on_idle(self)
             raise
-        try:
+        with closed_on_failure(session):
             await self.roots.until_applied(session.call, caller)
-        except BaseException:
-            session.close()
-            raise
         return session
 
     def enter(self, call: Call) -> None:
@@ -82,9 +80,8 @@ class Lane:
             async with self._setting_level:
                 if severity < self._severity:
                     request = Request(names.SET_LEVEL, fields(level=_LEVELS[severity]))
-                    with suppress(PeerError, TimeoutError):
-                        async with asyncio.timeout(_SET_LEVEL_SECONDS):
-                            await self.session.call(request, caller, DEAF)
+                    with suppress(PeerError):
+                        await wait_at_most(_SET_LEVEL_SECONDS, self.session.call(request, caller, DEAF))
                     self._severity = severity
 
     @property

@@ -15,7 +15,7 @@ from bridge.config import Limits
 from bridge.jobs import cancel_reason
 from bridge.log import log
 from bridge.protocol import names
-from bridge.protocol.convert.questions import answer_fault
+from bridge.protocol.convert.faults import answer_fault
 from bridge.protocol.errors import INTERNAL_ERROR, INVALID_PARAMS, RpcError, UpstreamFailure, WrongEra
 from bridge.protocol.interfaces import Caller, Request, Sink
 from bridge.protocol.modern import INPUT_REQUIRED
@@ -27,7 +27,6 @@ from bridge.translate.reverse.client import Client
 
 Outcome = Fields | RpcError
 Runner = Callable[[Call], Awaitable[Fields]]
-ROUND_FIELDS = ("inputResponses", "requestState")
 
 
 class _Parked:
@@ -42,7 +41,7 @@ class _Parked:
 
 
 def _binding(request: Request, caller: Caller) -> bytes:
-    params = {key: value for key, value in request.params.items() if key not in ROUND_FIELDS and value != NULL}
+    params = {key: value for key, value in request.params.items() if key not in names.ROUND_FIELDS and value != NULL}
     return hashlib.sha256(canonical([caller.holder, request.method, params])).digest()
 
 

@@ -4,11 +4,11 @@ import asyncio
 
 from bridge.protocol import names
 from bridge.protocol.convert.questions import convert_answer, convert_question, required_capability
-from bridge.protocol.errors import INTERNAL_ERROR, METHOD_NOT_FOUND, RpcError
+from bridge.protocol.errors import INTERNAL_ERROR, METHOD_NOT_FOUND, RpcError, undeclared
 from bridge.protocol.raw import Fields, Json
 from bridge.protocol.revisions import MODERN, Revision
 from bridge.translate.context import Context
-from bridge.translate.reverse.call import Call, Question, undeclared
+from bridge.translate.reverse.call import Call, Question
 
 _SECOND_GUESS = 0.1
 """The part of the time for an answer after which another call shows the question too."""

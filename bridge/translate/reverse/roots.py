@@ -8,9 +8,11 @@ from bridge.protocol import names
 from bridge.protocol.errors import INTERNAL_ERROR, RpcError
 from bridge.protocol.interfaces import DEAF, Call, Caller, Request
 from bridge.protocol.raw import Fields, canonical, load
+from bridge.timers import wait_at_most
 
 _ASK_SECONDS = 0.6
 _APPLY_SECONDS = 0.25
+_PING_SECONDS = 2
 
 
 class Habit:
@@ -59,7 +61,7 @@ class Roots:
         self._asked.set()
         if self.answer is None:
             self._habit.keeps_roots = True
-            await _at_most(patience, self._known)
+            await wait_at_most(patience, self._known.wait())
         if self.answer is None:
             self.refused = True
             raise RpcError(INTERNAL_ERROR, "The client made no call that could carry the question")
@@ -69,7 +71,7 @@ class Roots:
         """Give the server a moment to ask, counted from when it has read the end of the handshake."""
         if not self._asked.is_set():
             await _ping(send, caller)
-            await _at_most(_ASK_SECONDS, self._asked)
+            await wait_at_most(_ASK_SECONDS, self._asked.wait())
         self._habit.keeps_roots = bool(self._habit.keeps_roots)
 
     async def until_applied(self, send: Call, caller: Caller) -> None:
@@ -85,13 +87,6 @@ class Roots:
             await self._applying.join(wait)
 
 
-async def _at_most(seconds: float, event: asyncio.Event) -> None:
-    with suppress(TimeoutError):
-        async with asyncio.timeout(seconds):
-            await event.wait()
-
-
 async def _ping(send: Call, caller: Caller) -> None:
-    with suppress(RpcError, TimeoutError):
-        async with asyncio.timeout(2):
-            await send(Request(names.PING), caller, DEAF)
+    with suppress(RpcError):
+        await wait_at_most(_PING_SECONDS, send(Request(names.PING), caller, DEAF))

@@ -21,7 +21,7 @@ from bridge.protocol.errors import (
 from bridge.protocol.interests import Interests, changing_lists
 from bridge.protocol.interfaces import DEAF, Caller, Request, Sink
 from bridge.protocol.modern import SUPPORTED, dress, legacy_request, own_request
-from bridge.protocol.raw import NULL, TRUE, Fields, as_array, as_object, as_string, fields
+from bridge.protocol.raw import TRUE, Fields, as_array, as_object, as_string, fields, given, without
 from bridge.protocol.revisions import MODERN
 from bridge.state.sealing import Seal
 from bridge.translate.context import Context
@@ -29,10 +29,10 @@ from bridge.translate.reverse.call import Call
 from bridge.translate.reverse.client import Client, Clients
 from bridge.translate.reverse.lane import Lane
 from bridge.translate.reverse.listeners import Listener
-from bridge.translate.reverse.parking import ROUND_FIELDS, Parking, Runner
+from bridge.translate.reverse.parking import Parking, Runner
 from bridge.translate.reverse.seats import Seat, Seats
 
-_UNMEANT = (*ROUND_FIELDS, "task")
+_UNMEANT = (*names.ROUND_FIELDS, "task")
 """`task` means nothing in a modern request, but a legacy server would act on it."""
 
 
@@ -50,7 +50,7 @@ class Reverse:
 
     async def call(self, request: Request, caller: Caller, sink: Sink) -> Fields:
         client = self._clients.of(request.meta)
-        if request.method in names.MAY_ASK and request.params.get("requestState", NULL) != NULL:
+        if request.method in names.MAY_ASK and given(request.params, "requestState"):
             return await self._resume(request, caller, client, sink)
         call = Call(request, caller, client, sink)
         return await (self._parking.begin(call, self._run) if call.may_ask else self._run(call))
@@ -105,8 +105,8 @@ class Reverse:
 
     async def _relay(self, call: Call, lane: Lane) -> Fields:
         request = legacy_request(call.request)
-        if request.method in names.MAY_ASK and not request.params.keys().isdisjoint(_UNMEANT):
-            request.params = {key: value for key, value in request.params.items() if key not in _UNMEANT}
+        if request.method in names.MAY_ASK:
+            request.params = without(request.params, *_UNMEANT)
         if call.severity is not None:
             await lane.lower_level(call.severity, call.caller)
         lane.enter(call)

@@ -3,15 +3,14 @@
 import asyncio
 
 from bridge.protocol import names
-from bridge.protocol.convert.edits import Lost, without
+from bridge.protocol.convert.edits import Lost
 from bridge.protocol.convert.questions import convert_answer, convert_question, required_capability
 from bridge.protocol.convert.results import convert_result
-from bridge.protocol.errors import INVALID_PARAMS, PeerError, modern_form
+from bridge.protocol.errors import INVALID_PARAMS, PeerError, modern_form, undeclared
 from bridge.protocol.interfaces import Audience, Caller, Request, Session, Sink
 from bridge.protocol.modern import COMPLETE, without_meta_key
-from bridge.protocol.raw import Fields, Json, fields
+from bridge.protocol.raw import Fields, Json, fields, without
 from bridge.protocol.revisions import MODERN
-from bridge.translate.reverse.call import undeclared
 from bridge.translate.tasks import wire
 from bridge.translate.tasks.patience import briefly, persist
 from bridge.translate.tasks.task import Task

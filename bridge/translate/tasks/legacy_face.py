@@ -1,21 +1,18 @@
 """Tasks as a 2025-11-25 client sees them, where the server is modern. It sits above the forward adapter."""
 
-import asyncio
 from collections.abc import Hashable
-from contextlib import suppress
 from functools import partial
 from typing import Protocol
 
 from bridge.protocol import names
 from bridge.protocol.convert.capabilities import runs_tasks
-from bridge.protocol.convert.edits import without
-from bridge.protocol.errors import INVALID_PARAMS, PeerError, RpcError
+from bridge.protocol.errors import INVALID_PARAMS, PeerError, RpcError, unknown_method
 from bridge.protocol.handshake import Greeting
 from bridge.protocol.interfaces import Call, Caller, Request, Sink
-from bridge.protocol.message import with_meta
 from bridge.protocol.modern import without_meta_key
-from bridge.protocol.raw import NULL, TRUE, Fields, as_array, as_object, fields, raw
+from bridge.protocol.raw import TRUE, Fields, as_array, as_object, fields, given, raw, with_meta, without
 from bridge.protocol.revisions import MODERN, Feature, Revision
+from bridge.timers import wait_at_most
 from bridge.translate.tasks import wire
 from bridge.translate.tasks.registry import Registry
 from bridge.translate.tasks.task import Question, Task, hosted
@@ -48,7 +45,7 @@ class LegacyFace:
 
     async def call(self, request: Request, caller: Caller, sink: Sink) -> Fields:
         method, request = request.method, wire.unmarked(request)
-        as_a_task = method == names.CALL_TOOL and request.params.get("task", NULL) != NULL
+        as_a_task = method == names.CALL_TOOL and given(request.params, "task")
         if not (as_a_task or method == names.LIST_TOOLS or method.startswith("tasks/")):
             return await self._send(request, caller, sink)
         result = await self._route(request, caller, sink)
@@ -68,12 +65,12 @@ class LegacyFace:
                 return _marked_optional(await self._send(request, caller, sink))
             return await self._serve(request, caller, sink)
         if request.method.startswith("tasks/"):
-            raise wire.unknown_method(request.method)
+            raise unknown_method(request.method)
         return await self._send(request, caller, sink)
 
     async def _serve(self, request: Request, caller: Caller, sink: Sink) -> Fields:
         if request.method not in (names.CALL_TOOL, names.GET_TASK, names.TASK_RESULT, names.CANCEL_TASK):
-            raise wire.unknown_method(request.method)
+            raise unknown_method(request.method)
         await self._view.vouch(caller)
         if request.method == names.CALL_TOOL:
             return await self._create(request, caller)
@@ -100,9 +97,7 @@ class LegacyFace:
         meta = request.meta | {wire.HANDLE_KEY: raw(task.id)}
         task.run(partial(self._send, Request(request.method, without(request.params, "task"), meta), caller, task))
         try:
-            with suppress(TimeoutError):
-                async with asyncio.timeout(_CREATION_SECONDS):
-                    await task.until(lambda: task.on_the_server or task.status != "working")
+            await wait_at_most(_CREATION_SECONDS, task.until(lambda: task.on_the_server or task.status != "working"))
             if isinstance(task.outcome, RpcError) and not task.on_the_server:
                 raise task.outcome
         except BaseException:

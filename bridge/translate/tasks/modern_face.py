@@ -5,14 +5,12 @@ from contextlib import suppress
 from functools import partial
 
 from bridge.protocol import names
-from bridge.protocol.convert.edits import without
 from bridge.protocol.errors import (
     RpcError,
 )
 from bridge.protocol.interfaces import DEAF, Call, Caller, Request, Sink
-from bridge.protocol.message import with_meta
 from bridge.protocol.modern import COMPLETE, own_request
-from bridge.protocol.raw import TRUE, Fields, as_object, as_string, fields, raw
+from bridge.protocol.raw import TRUE, Fields, as_object, as_string, fields, meta_of, raw, with_meta, without
 from bridge.translate.context import Context
 from bridge.translate.reverse.parking import read_answers
 from bridge.translate.tasks import wire
@@ -49,7 +47,7 @@ class Hosting:
             self._registry.jobs.start(
                 self._keep_seat(task, own_request(names.LISTEN, request, fields(notifications={})))
             )
-        task.meta |= wire.meta_of(result)
+        task.meta |= meta_of(result)
         return with_meta(_summary(task) | fields(resultType="task"), without(task.meta, names.RELATED_TASK_KEY))
 
     async def _keep_seat(self, task: Task, listen_to_nothing: Request) -> None:

@@ -5,9 +5,8 @@ from collections.abc import Awaitable, Callable
 from bridge.protocol import names
 from bridge.protocol.errors import OverLimit, PeerError, RpcError, modern_form
 from bridge.protocol.interfaces import Call, Caller, Deaf, Request, Sink
-from bridge.protocol.message import with_meta
 from bridge.protocol.modern import result_type
-from bridge.protocol.raw import Fields
+from bridge.protocol.raw import Fields, meta_of, with_meta
 from bridge.translate.context import Context, demanded_extensions
 from bridge.translate.reverse.call import Call as HeldCall
 from bridge.translate.reverse.parking import Runner
@@ -72,7 +71,7 @@ class Passing:
                 if type(error) is RpcError:  # a question that the client cannot answer, as a legacy one would be told
                     raise modern_form(PeerError.read(error.on_the_wire())) from None
                 raise
-            return with_meta(result, wire.identity(wire.meta_of(created)) | wire.meta_of(result))
+            return with_meta(result, wire.identity(meta_of(created)) | meta_of(result))
 
         return await self._in_rounds(follow, request, caller)
 

@@ -1,6 +1,5 @@
 """Requests about a task whose tool has begun to run, and must not run again."""
 
-import asyncio
 import time
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
@@ -8,6 +7,7 @@ from contextlib import suppress
 from bridge.jobs import Backoff
 from bridge.protocol.errors import Interrupted, RpcError, SessionLost, UpstreamFailure
 from bridge.protocol.raw import Fields
+from bridge.timers import wait_at_most
 
 BRIEF, LONG = 7, 20
 """Failures in quick succession. With the pauses between them, about six seconds and about a minute."""
@@ -33,6 +33,5 @@ async def persist(ask: Callable[[], Awaitable[Fields]], attempts: int = BRIEF) -
 
 async def briefly(request: Awaitable[object]) -> None:
     """For a request whose answer changes nothing."""
-    with suppress(RpcError, TimeoutError):
-        async with asyncio.timeout(_PARTING_SECONDS):
-            await request
+    with suppress(RpcError):
+        await wait_at_most(_PARTING_SECONDS, request)

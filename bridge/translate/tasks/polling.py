@@ -9,6 +9,7 @@ from bridge.protocol.errors import INVALID_PARAMS, Interrupted, OverLimit, PeerE
 from bridge.protocol.interfaces import DEAF, Caller, Deaf, Request, Sink
 from bridge.protocol.modern import COMPLETE, own_request, without_meta_key
 from bridge.protocol.raw import Fields, as_object, as_string, fields, load
+from bridge.timers import wait_at_most
 from bridge.translate.context import Context
 from bridge.translate.forward.rounds import answer_all
 from bridge.translate.tasks import wire
@@ -44,9 +45,7 @@ class Poller(Deaf):
             self._jobs.start(self._listen())
         try:
             while self._outcome is None:
-                with suppress(TimeoutError):
-                    async with asyncio.timeout(0 if self._at_once else self._interval / 1000):
-                        await self._news.wait()
+                await wait_at_most(0 if self._at_once else self._interval / 1000, self._news.wait())
                 self._news.clear()
                 self._at_once = False
                 if self._outcome is None:

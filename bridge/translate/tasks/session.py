@@ -16,7 +16,7 @@ from bridge.protocol.convert.capabilities import runs_tasks
 from bridge.protocol.errors import METHOD_NOT_FOUND, OverLimit, PeerError, RpcError
 from bridge.protocol.handshake import Hello
 from bridge.protocol.interfaces import Caller, Request, Session, Sink
-from bridge.protocol.raw import NULL, Fields, as_array, as_object, as_string, fields, raw
+from bridge.protocol.raw import Fields, as_array, as_object, as_string, fields, given, raw
 from bridge.protocol.revisions import MODERN, Feature
 from bridge.state.catalog import Catalog
 from bridge.translate.context import Context
@@ -61,7 +61,7 @@ class TaskSession(TaskTools):
             result = await self._ownership.ask(self._session.call, self._owner, request, caller, sink)
             return result if method == names.TASK_RESULT else wire.with_ttl(result)
         if method == names.CALL_TOOL:
-            if request.params.get("task", NULL) == NULL:
+            if not given(request.params, "task"):
                 return await super().call(request, caller, sink)
             return await self._pass_creation(request, caller, sink)
         result = await self._relay(request, caller, sink)

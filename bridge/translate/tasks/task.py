@@ -5,18 +5,17 @@ import itertools
 import secrets
 import time
 from collections.abc import Awaitable, Callable, Hashable
-from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 
 from bridge.log import log
-from bridge.protocol.convert.edits import without
 from bridge.protocol.errors import INTERNAL_ERROR, Refused, RpcError
 from bridge.protocol.interfaces import Caller, Sink
-from bridge.protocol.raw import NULL, Fields, fields
+from bridge.protocol.raw import NULL, Fields, fields, meta_of, without
+from bridge.timers import wait_at_most
 from bridge.translate.reverse.parking import size_of
 from bridge.translate.tasks.registry import Claim, Registry
-from bridge.translate.tasks.wire import TaskCancelled, meta_of, milliseconds, unknown_task
+from bridge.translate.tasks.wire import TaskCancelled, milliseconds, unknown_task
 
 _POLL_MS = 1000
 _LOOK_SECONDS = 5
@@ -110,9 +109,7 @@ class Task(Claim):
         self.touch()
         if look_again := self.look_again:
             try:
-                with suppress(TimeoutError):
-                    async with asyncio.timeout(_LOOK_SECONDS):
-                        await look_again()
+                await wait_at_most(_LOOK_SECONDS, look_again())
             except Refused:
                 self.caller = earlier
                 raise

@@ -3,12 +3,10 @@
 from contextlib import suppress
 
 from bridge.protocol import names
-from bridge.protocol.convert.edits import without
-from bridge.protocol.errors import INTERNAL_ERROR, TASKS_HINT, PeerError, RpcError
+from bridge.protocol.errors import INTERNAL_ERROR, TASKS_HINT, PeerError, RpcError, unknown_method
 from bridge.protocol.interfaces import Caller, Request, Session, Sink
-from bridge.protocol.raw import TRUE, Fields, as_array, as_object, as_string, raw
+from bridge.protocol.raw import TRUE, Fields, as_array, as_object, as_string, raw, without
 from bridge.state.catalog import Catalog
-from bridge.translate.tasks import wire
 
 
 class TaskTools:
@@ -21,7 +19,7 @@ class TaskTools:
         if request.method == names.CALL_TOOL:
             return await self._call_tool(_plain(request), caller, sink)
         if request.method.startswith("tasks/"):
-            raise wire.unknown_method(request.method)
+            raise unknown_method(request.method)
         result = await self._relay(request, caller, sink)
         if request.method == names.LIST_TOOLS and (tools := as_array(result.get("tools"))):
             result["tools"] = raw([without(tool, "execution") if (tool := as_object(each)) else each for each in tools])

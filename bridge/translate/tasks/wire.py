@@ -1,18 +1,28 @@
 """The small things that both designs of tasks say."""
 
 from bridge.protocol import names
-from bridge.protocol.convert.edits import without
 from bridge.protocol.errors import (
     INTERNAL_ERROR,
     INVALID_PARAMS,
-    METHOD_NOT_FOUND,
     RpcError,
     UpstreamFailure,
     missing_capability,
+    unknown_method,
 )
 from bridge.protocol.interfaces import Request
-from bridge.protocol.message import with_meta
-from bridge.protocol.raw import NULL, Fields, as_number, as_object, as_string, fields, load, raw
+from bridge.protocol.raw import (
+    NULL,
+    Fields,
+    as_number,
+    as_object,
+    as_string,
+    fields,
+    load,
+    meta_of,
+    raw,
+    with_meta,
+    without,
+)
 
 TERMINAL = frozenset({"completed", "failed", "cancelled"})
 HANDLE_KEY = "mcp-compat-bridge/task"
@@ -93,10 +103,6 @@ def with_ttl(task: Fields) -> Fields:
     return {"ttl": NULL} | task
 
 
-def meta_of(holder: Fields) -> Fields:
-    return as_object(holder.get("_meta")) or {}
-
-
 def identity(meta: Fields) -> Fields:
     """The part of a creation's `_meta` that every later result repeats."""
     return {key: value for key, value in meta.items() if key == names.SERVER_KEY}
@@ -113,10 +119,6 @@ def related(holder: Fields, id: str) -> Fields:
 def unknown_task() -> RpcError:
     """The same for another caller's task, whose existence is a secret too."""
     return RpcError(INVALID_PARAMS, "Task not found: it is unknown to this caller, or has expired")
-
-
-def unknown_method(method: str) -> RpcError:
-    return RpcError(METHOD_NOT_FOUND, f"Method not found: {method}")
 
 
 class TaskCancelled(RpcError):
