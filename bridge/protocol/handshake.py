@@ -11,8 +11,8 @@ from bridge.protocol import names
 from bridge.protocol.convert.capabilities import declares
 from bridge.protocol.errors import INVALID_PARAMS, RpcError, UpstreamFailure
 from bridge.protocol.memo import memoized
-from bridge.protocol.raw import NULL, Fields, Json, as_object, encode, fields, load, meta_of, raw, without
-from bridge.protocol.revisions import LEGACY, MODERN, NEWEST_LEGACY, OLDEST, Revision
+from bridge.protocol.raw import NULL, Fields, Json, as_object, as_string, encode, fields, load, meta_of, raw, without
+from bridge.protocol.revisions import LEGACY, MODERN, NEWEST, NEWEST_LEGACY, OLDEST, Revision, newest_modern
 
 
 class _Initialize(BaseModel, defer_build=True):
@@ -79,13 +79,20 @@ class Hello:
 
     @classmethod
     def from_meta(cls, meta: Fields) -> "Hello":
-        return cls(MODERN, load(meta[names.CAPABILITIES_KEY]), implementation(load(meta.get(names.CLIENT_KEY))))
+        return cls(
+            revision_in(meta), load(meta[names.CAPABILITIES_KEY]), implementation(load(meta.get(names.CLIENT_KEY)))
+        )
 
 
-def self_description(capabilities: Json, info: Json) -> Fields:
+def revision_in(meta: Fields) -> Revision:
+    """That of a modern request that has been validated."""
+    return MODERN.get(as_string(meta.get(names.VERSION_KEY)) or "", NEWEST)
+
+
+def self_description(capabilities: Json, info: Json, revision: Revision = NEWEST) -> Fields:
     """The `_meta` of a modern request."""
     return {
-        names.VERSION_KEY: raw(MODERN.name),
+        names.VERSION_KEY: raw(revision.name),
         names.CAPABILITIES_KEY: raw(capabilities),
         names.CLIENT_KEY: raw(info),
     }
@@ -125,7 +132,10 @@ class Greeting:
         meta = meta_of(rest)
         info = raw(implementation(load(meta.pop(names.SERVER_KEY, None))))
         rest = without(rest, "_meta", "resultType", "ttlMs", "cacheScope")
-        return Greeting(MODERN, greeting.capabilities or {}, info, _copied(rest | (fields(_meta=meta) if meta else {})))
+        revision = newest_modern(greeting.supportedVersions) or NEWEST
+        return Greeting(
+            revision, greeting.capabilities or {}, info, _copied(rest | (fields(_meta=meta) if meta else {}))
+        )
 
     def offers(self, capability: str, flag: str | None = None) -> bool:
         offered = self.capabilities.get(capability)

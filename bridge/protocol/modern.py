@@ -8,7 +8,7 @@ from bridge.protocol import headers, names
 from bridge.protocol.errors import HEADER_MISMATCH, INVALID_PARAMS, METHOD_NOT_FOUND, UNSUPPORTED_VERSION, RpcError
 from bridge.protocol.interfaces import Request
 from bridge.protocol.raw import Fields, as_object, as_string, meta_of, raw
-from bridge.protocol.revisions import LEGACY, MODERN
+from bridge.protocol.revisions import LEGACY, MODERN, NEWEST
 
 if TYPE_CHECKING:
     from multidict import MultiMapping
@@ -16,14 +16,14 @@ if TYPE_CHECKING:
 COMPLETE = raw("complete")
 INPUT_REQUIRED = raw("input_required")
 PRIVATE = raw("private")
-SUPPORTED = raw([MODERN.name])
-_VERSION = raw(MODERN.name)
+SUPPORTED = raw(list(MODERN))
+_NEWEST = raw(NEWEST.name)
 
 
 def claims_modern(request: Request) -> bool:
     """Whether it means to stand alone, outside any session. It may still be invalid."""
     version = request.meta.get(names.VERSION_KEY)
-    return version is not None and (version == _VERSION or as_string(version) not in LEGACY)
+    return version is not None and (version == _NEWEST or as_string(version) not in LEGACY)
 
 
 def validate(request: Request, http: "MultiMapping[str] | None" = None) -> None:
@@ -31,12 +31,12 @@ def validate(request: Request, http: "MultiMapping[str] | None" = None) -> None:
     if names.VERSION_KEY not in meta or names.CAPABILITIES_KEY not in meta:
         absent = " and ".join(key for key in (names.VERSION_KEY, names.CAPABILITIES_KEY) if key not in meta)
         raise _invalid(f"params._meta lacks {absent}")
-    version = MODERN.name if meta[names.VERSION_KEY] == _VERSION else as_string(meta[names.VERSION_KEY])
+    version = NEWEST.name if meta[names.VERSION_KEY] == _NEWEST else as_string(meta[names.VERSION_KEY])
     if version is None:
         raise _invalid(f"{names.VERSION_KEY} must be a string")
     if http is not None:
         _compare_headers(request, version, http)
-    if version != MODERN.name:
+    if version not in MODERN:
         data = {"supported": SUPPORTED, "requested": version}
         raise RpcError(UNSUPPORTED_VERSION, "Unsupported protocol version. Older ones begin with initialize", data)
     if memoryview(meta[names.CAPABILITIES_KEY])[0] != ord("{"):
@@ -44,7 +44,7 @@ def validate(request: Request, http: "MultiMapping[str] | None" = None) -> None:
     if names.LEVEL_KEY in meta and as_string(meta[names.LEVEL_KEY]) not in names.SEVERITY:
         raise _invalid(f"{names.LEVEL_KEY} must be one of {', '.join(names.SEVERITY)}")
     if request.method in names.SESSION_ONLY:
-        raise RpcError(METHOD_NOT_FOUND, f"{request.method} does not exist in {MODERN.name}")
+        raise RpcError(METHOD_NOT_FOUND, f"{request.method} does not exist in {version}")
 
 
 def _invalid(why: str) -> RpcError:

@@ -1,7 +1,9 @@
 """What each revision can do. Code asks for a feature and never compares dates."""
 
+from collections.abc import Sequence, Set
 from dataclasses import dataclass
 from enum import Enum
+from typing import NamedTuple
 
 
 class Feature(Enum):
@@ -33,39 +35,55 @@ class Feature(Enum):
 class Revision:
     name: str
     features: frozenset[Feature]
+    modern: bool
+    """It has no handshake. Every call asks, so this is no look-up."""
 
     def has(self, feature: Feature) -> bool:
         return feature in self.features
 
-    def then(self, name: str, adds: set[Feature], removes: set[Feature] | None = None) -> "Revision":
-        return Revision(name, (self.features | adds) - (removes or set()))
+
+class _Row(NamedTuple):
+    """A revision, by what it changed."""
+
+    name: str
+    adds: Set[Feature]
+    removes: Set[Feature] = frozenset()
+
+
+def _table(*rows: _Row) -> dict[str, Revision]:
+    table, features = {}, frozenset[Feature]()
+    for name, adds, removes in rows:
+        features = features.union(adds).difference(removes)
+        table[name] = Revision(name, features, modern=Feature.HANDSHAKE not in features)
+    return table
 
 
 F = Feature
-OLDEST = Revision("2024-11-05", frozenset({F.HANDSHAKE}))
-_MARCH_2025 = OLDEST.then("2025-03-26", {F.BATCHES, F.AUDIO, F.TOOL_ANNOTATIONS, F.COMPLETIONS_FLAG})
-_JUNE_2025 = _MARCH_2025.then(
-    "2025-06-18", {F.VERSION_HEADER, F.TITLES, F.RESOURCE_LINKS, F.STRUCTURED_OUTPUT, F.FORMS}, removes={F.BATCHES}
+REVISIONS = _table(
+    _Row("2024-11-05", {F.HANDSHAKE}),
+    _Row("2025-03-26", {F.BATCHES, F.AUDIO, F.TOOL_ANNOTATIONS, F.COMPLETIONS_FLAG}),
+    _Row(
+        "2025-06-18", {F.VERSION_HEADER, F.TITLES, F.RESOURCE_LINKS, F.STRUCTURED_OUTPUT, F.FORMS}, removes={F.BATCHES}
+    ),
+    _Row(
+        "2025-11-25",
+        {F.EMPTY_EVENTS, F.RICH_FORMS, F.URL_ELICITATION, F.ELICITATION_IDS, F.CORE_TASKS}
+        | {F.SAMPLING_TOOLS, F.SAMPLING_CONTEXT, F.SAMPLING_ARRAYS},
+    ),
+    _Row(
+        "2026-07-28",
+        {F.ANY_OUTPUT, F.BOOLEAN_SCHEMAS},
+        removes={F.HANDSHAKE, F.EMPTY_EVENTS, F.ELICITATION_IDS, F.CORE_TASKS},
+    ),
 )
-NEWEST_LEGACY = _JUNE_2025.then(
-    "2025-11-25",
-    {
-        F.EMPTY_EVENTS,
-        F.RICH_FORMS,
-        F.URL_ELICITATION,
-        F.ELICITATION_IDS,
-        F.SAMPLING_TOOLS,
-        F.SAMPLING_CONTEXT,
-        F.SAMPLING_ARRAYS,
-        F.CORE_TASKS,
-    },
-)
-MODERN = NEWEST_LEGACY.then(
-    "2026-07-28",
-    {F.ANY_OUTPUT, F.BOOLEAN_SCHEMAS},
-    removes={F.HANDSHAKE, F.EMPTY_EVENTS, F.ELICITATION_IDS, F.CORE_TASKS},
-)
-
-REVISIONS = {revision.name: revision for revision in (OLDEST, _MARCH_2025, _JUNE_2025, NEWEST_LEGACY, MODERN)}
 """Oldest first."""
-LEGACY = {name: revision for name, revision in REVISIONS.items() if revision.has(F.HANDSHAKE)}
+
+LEGACY = {name: revision for name, revision in REVISIONS.items() if not revision.modern}
+MODERN = {name: revision for name, revision in REVISIONS.items() if revision.modern}
+OLDEST, *_, NEWEST_LEGACY = LEGACY.values()
+*_, NEWEST = MODERN.values()
+
+
+def newest_modern(listed: Sequence[object]) -> Revision | None:
+    """Of those that a server lists."""
+    return next((revision for name, revision in reversed(MODERN.items()) if name in listed), None)

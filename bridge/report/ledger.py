@@ -18,9 +18,9 @@ from bridge.protocol.errors import (
     Unreachable,
     UpstreamFailure,
 )
+from bridge.protocol.handshake import revision_in
 from bridge.protocol.interfaces import Request, Transport
 from bridge.protocol.raw import TRUE, Fields, as_object, as_string
-from bridge.protocol.revisions import MODERN
 from bridge.report.deprecations import INCLUDE_CONTEXT, LOGGING, ROOTS, SAMPLING, Deprecation
 from bridge.report.snapshot import (
     MOST_CLIENTS,
@@ -80,12 +80,12 @@ class Ledger:
 
     def modern_client(self, request: Request, transport: Transport) -> Who:
         """It describes itself in every request, and is parsed once."""
-        info = request.meta.get(names.CLIENT_KEY)
-        key = hash((info and bytes(info), transport))
+        info, version = request.meta.get(names.CLIENT_KEY), request.meta.get(names.VERSION_KEY)
+        key = hash((info and bytes(info), version and bytes(version), transport))
         if (who := self._infos.get(key)) is None:
             if len(self._infos) >= _REMEMBERED_INFOS:
                 self._infos.clear()
-            who = self._infos[key] = describe(info, MODERN.name, transport)
+            who = self._infos[key] = describe(info, revision_in(request.meta).name, transport)
         return who
 
     def count(self, who: Who, request: Request, result: Fields | None, error: RpcError | None) -> None:

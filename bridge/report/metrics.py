@@ -64,7 +64,7 @@ def _info(ledger: Ledger) -> Samples:
 
 def _requests(ledger: Ledger) -> Samples:
     return _summed(
-        ((method, f"{'modern' if revision == MODERN.name else 'legacy'}_to_{era}", outcome), count)
+        ((method, f"{'modern' if revision in MODERN else 'legacy'}_to_{era}", outcome), count)
         for (method, revision, era, outcome), count in ledger.requests.items()
     )
 

@@ -120,9 +120,9 @@ def _fate(client: Who, server: Finding | None) -> tuple[Fate, str]:
     """Of this client, if it were pointed straight at that server."""
     if server is None:
         return "uncertain", "The server has not answered yet"
-    if server.modern and client.revision != MODERN.name:
+    if server.modern and client.revision not in MODERN:
         return "breaks", "It needs a handshake, and the server has none"
-    if not server.modern and client.revision == MODERN.name:
+    if not server.modern and client.revision in MODERN:
         return "breaks", "It sends no handshake, and the server needs one"
     if server.transport is Transport.STDIO:
         return "breaks", "It connects over HTTP, and the server speaks only stdio"

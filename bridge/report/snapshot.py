@@ -45,7 +45,7 @@ class Finding(Struct, frozen=True):
 
     @property
     def modern(self) -> bool:
-        return MODERN.name in self.revisions
+        return not self.revisions.isdisjoint(MODERN)
 
     def then(self, later: "Finding") -> "Finding":
         same = (self.modern, self.transport) == (later.modern, later.transport)

@@ -13,7 +13,7 @@ from bridge.protocol.handshake import Greeting, Hello
 from bridge.protocol.interfaces import Call, Caller, Opener, Request, Sink
 from bridge.protocol.modern import legacy_request, undress
 from bridge.protocol.raw import Fields, fields
-from bridge.protocol.revisions import MODERN, Feature, Revision
+from bridge.protocol.revisions import NEWEST, Feature, Revision
 from bridge.translate.context import Context
 from bridge.translate.durable import DurableSession
 
@@ -81,7 +81,7 @@ class LegacyView:
             if error.code == URL_REQUIRED and not self.revision.has(Feature.ELICITATION_IDS):
                 raise error.recoded(INTERNAL_ERROR) from None
             raise
-        modern = self._server_revision is MODERN
+        modern = self._server_revision.modern
         if method == names.LIST_TOOLS and not modern:
             self._context.catalog.learn(request, caller, result)
         wrapped = (
@@ -92,7 +92,7 @@ class LegacyView:
 
     @property
     def _server_revision(self) -> Revision:
-        return self.durable.greeting.revision if self.durable.greeting else MODERN
+        return self.durable.greeting.revision if self.durable.greeting else NEWEST
 
     async def _is_wrapped(self, request: Request, caller: Caller) -> bool:
         """Whether the list gives this tool's output schema a new root, which its results must have too."""

@@ -10,10 +10,10 @@ from bridge.protocol import headers, names
 from bridge.protocol.convert.capabilities import runs_tasks
 from bridge.protocol.convert.results import convert_result
 from bridge.protocol.errors import Interrupted, PeerError, SessionLost, UpstreamFailure, WrongEra
-from bridge.protocol.handshake import Greeting, Hello, implementation
+from bridge.protocol.handshake import Greeting, Hello, implementation, revision_in
 from bridge.protocol.interfaces import Audience, Call, Caller, Request, Session, Sink
-from bridge.protocol.modern import SUPPORTED, dress, mismatch, result_type
-from bridge.protocol.raw import Fields, raw
+from bridge.protocol.modern import dress, mismatch, result_type
+from bridge.protocol.raw import Fields, fields, load, raw
 from bridge.protocol.revisions import MODERN
 from bridge.route.legacy import Client, LegacyView, WrappedView
 from bridge.state.catalog import PLAIN, Catalog, ToolFacts
@@ -113,7 +113,8 @@ class Route:
     async def _pass(self, request: Request, caller: Caller, sink: Sink) -> Fields:
         method, declared = request.method, bytes(request.meta[names.CAPABILITIES_KEY])
         if b"extensions" in declared or b"\\" in declared:
-            told = raw(self._context.declare(Hello.from_meta(request.meta), MODERN))
+            hello = Hello.from_meta(request.meta)
+            told = raw(self._context.declare(hello, hello.revision))
             request = Request(method, request.params, request.meta | {names.CAPABILITIES_KEY: told}, request.mirrored)
         try:
             result = await self._server.call(request, caller, sink)
@@ -123,10 +124,12 @@ class Route:
         if "resultType" not in result:
             result = dress(method, result, raw(implementation(None)))
         if method == names.DISCOVER and result_type(result) == "complete":
-            offered = self._context.offer(Greeting.from_discover(result), Hello.from_meta(request.meta))
-            result |= {"supportedVersions": SUPPORTED, "capabilities": raw(offered)}
+            hello, listed = Hello.from_meta(request.meta), load(result.get("supportedVersions"))
+            offered = self._context.offer(Greeting.from_discover(result), hello)
+            shared = [name for name in MODERN if name in listed or name == hello.revision.name]
+            result |= fields(supportedVersions=shared, capabilities=offered)
         elif method == names.LIST_TOOLS:
-            result = convert_result(method, result, MODERN, self._context.ledger.lost)
+            result = convert_result(method, result, revision_in(request.meta), self._context.ledger.lost)
         return result
 
     async def _check_mirrors(self, request: Request, caller: Caller) -> Request:

@@ -21,6 +21,9 @@ class Upstream(Service, Protocol):
     is_http: bool
     found: int
 
+    @property
+    def revision(self) -> Revision: ...
+
     async def open(self, hello: Hello, caller: Caller, audience: Audience) -> Session: ...
 
     def accepted(self, caller: Caller) -> bool: ...

@@ -13,7 +13,6 @@ from bridge.protocol.framing import LineReader, TooLong, write_line
 from bridge.protocol.interfaces import Audience, Caller, Pairs, Transport
 from bridge.protocol.message import Message, from_server
 from bridge.protocol.raw import Fields, as_string
-from bridge.protocol.revisions import MODERN
 from bridge.report.trace import tracer
 from bridge.state.quota import Quota
 from bridge.system import logs
@@ -130,13 +129,13 @@ class ChildLink(Link):
 
     def _abandon(self, pending: Pending) -> None:
         super()._abandon(pending)
-        if self.revision is MODERN and names.LEVEL_KEY in pending.request.meta:
+        if self.revision.modern and names.LEVEL_KEY in pending.request.meta:
             (earlier, until), speaker, now = self._abandoned, _speaker(pending), time.monotonic()
             self._abandoned = (speaker if until < now or earlier == speaker else None, now + _ECHO_SECONDS)
 
     def _on_stray(self, method: str, params: Fields) -> None:
         """A modern child serves everybody, so what names no request is passed on only if its owner is certain."""
-        if self.revision is not MODERN:
+        if not self.revision.modern:
             return super()._on_stray(method, params)
         owner: Pending | None = None
         severity = _severity(params.get("level"))

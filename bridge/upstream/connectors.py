@@ -12,7 +12,7 @@ from bridge.protocol.errors import Interrupted, PeerError, RpcError, SessionLost
 from bridge.protocol.handshake import Hello
 from bridge.protocol.interfaces import DEAF, Audience, Caller, Request
 from bridge.protocol.raw import Fields
-from bridge.protocol.revisions import MODERN
+from bridge.protocol.revisions import NEWEST
 from bridge.state.quota import Quota
 from bridge.system.process import Processes
 from bridge.timers import Patience
@@ -29,6 +29,8 @@ class Connector(ABC):
     def __init__(self, settings: ServerSettings) -> None:
         self._settings, self._links = settings, Links(settings)
         self.patience = Patience()
+        self.revision = NEWEST
+        """In which the bridge speaks to a modern server."""
 
     @abstractmethod
     async def modern(self, caller: Caller) -> Modern:
@@ -51,7 +53,7 @@ class Connector(ABC):
         return False
 
     def count_sessions(self) -> int:
-        return sum(link.revision is not MODERN for link in self._links.open)
+        return sum(not link.revision.modern for link in self._links.open)
 
     def count_children(self) -> int:
         return 0
@@ -134,7 +136,7 @@ class ChildConnector(Connector):
         if spoilt:
             await link.stop()  # first, as it may hold a lock or a port
             link = await self._start(caller, DEAF)
-        link.audience = DEAF
+        link.audience, self.revision = DEAF, modern or NEWEST
         return self._for_all(link, caller)
 
     def accepted(self, caller: Caller) -> bool:

@@ -6,6 +6,7 @@ from bridge.protocol.errors import MODERN_CODES, Interrupted, PeerError, Rejecte
 from bridge.protocol.handshake import Hello
 from bridge.protocol.interfaces import Audience, Caller
 from bridge.protocol.raw import Fields
+from bridge.protocol.revisions import NEWEST
 from bridge.state.catalog import Catalog
 from bridge.upstream.connectors import Connector
 from bridge.upstream.endpoint import PATH_FIX, Endpoint
@@ -52,6 +53,7 @@ class HttpConnector(Connector):
             return session
         if session:
             session.close()
+        self._stateless.revision = self.revision = modern or NEWEST
         return self._stateless
 
     async def seems_protected(self, meta: Fields, caller: Caller) -> bool:

@@ -38,7 +38,7 @@ from bridge.protocol.message import (
 )
 from bridge.protocol.modern import without_meta_key
 from bridge.protocol.raw import Fields, as_integer, fields, meta_of, raw, with_meta
-from bridge.protocol.revisions import MODERN
+from bridge.protocol.revisions import NEWEST
 from bridge.report.trace import tracer
 from bridge.timers import wait_at_most
 from bridge.upstream.pending import Pending, outcome_of
@@ -69,7 +69,7 @@ class Link(ABC):
     def __init__(self, links: Links, audience: Audience = DEAF) -> None:
         self._links, self._settings = links, links.settings
         self.audience = audience
-        self.revision = MODERN
+        self.revision = NEWEST
         """Until a handshake says otherwise."""
         self.ended: str | None = None
         self._calls: dict[int, Pending] = {}
@@ -99,7 +99,7 @@ class Link(ABC):
         pending, meta = Pending(request, caller, sink), request.meta
         if "progressToken" in meta:
             meta = {**meta, "progressToken": raw(pending.id)}
-            if "task" in request.params and self.revision is not MODERN:
+            if "task" in request.params and not self.revision.modern:
                 self._tasks = self._tasks or LRUCache(_TASKS_WITH_PROGRESS)
                 token = {"progressToken": request.meta["progressToken"].copy()}  # and not the arguments
                 self._tasks[pending.id] = Pending(Request(request.method, {}, token), caller, sink)
@@ -152,7 +152,7 @@ class Link(ABC):
             self._fail_calls(cause)
             self._jobs.cancel()
             self._links.parting.start(self._release())
-            if self.revision is not MODERN:  # before the handshake there is no session to lose
+            if not self.revision.modern:  # before the handshake there is no session to lose
                 self.audience.lost()
 
     def _fail_calls(self, cause: str) -> None:
@@ -207,7 +207,7 @@ class Link(ABC):
     def _find(self, id: object, origin: Pending | None = None) -> Pending | None:
         """A modern link serves all callers, so what comes on one call's stream can only be about that call."""
         pending = self._calls.get(own_id(id))
-        return pending if pending is origin or origin is None or self.revision is not MODERN else None
+        return pending if pending is origin or origin is None or not self.revision.modern else None
 
     def _only_call(self) -> Pending | None:
         calls = [pending for pending in self._calls.values() if pending.request.method != names.LISTEN]
@@ -243,7 +243,7 @@ class Link(ABC):
 
     async def _answer(self, id: Id, method: str, params: Fields, origin: Pending | None) -> None:
         # A modern server asks through `input_required`, and never like this.
-        sink = origin.sink if origin and self.revision is not MODERN else self.audience
+        sink = origin.sink if origin and not self.revision.modern else self.audience
         try:
             reply = write_result(id, {} if method == names.PING else await sink.ask(method, params))
         except asyncio.CancelledError:
@@ -257,7 +257,7 @@ class Link(ABC):
             reply = write_error(id, RpcError(INTERNAL_ERROR, "The bridge could not pass the question on"))
         self._forget_question(id, asyncio.current_task())
         try:
-            await self._send(reply, origin.caller if origin and self.revision is MODERN else None)
+            await self._send(reply, origin.caller if origin and self.revision.modern else None)
         except RpcError as error:
             log.warning("answer not delivered", method=method, reason=error.message)
             if method != names.PING and (asker := origin or self._only_call()):
@@ -280,7 +280,7 @@ class Link(ABC):
             self._on_cancelled(as_id(params.get("requestId")), origin)
         elif method == names.PING:
             pass  # some servers keep a stream alive with it
-        elif self.revision is MODERN and names.SUBSCRIPTION_KEY in (meta := meta_of(params)):
+        elif self.revision.modern and names.SUBSCRIPTION_KEY in (meta := meta_of(params)):
             if pending := origin or self._find(as_id(meta[names.SUBSCRIPTION_KEY])):
                 pending.sink.notify(method, without_meta_key(params, names.SUBSCRIPTION_KEY))
         elif origin:
@@ -289,7 +289,7 @@ class Link(ABC):
             self._on_stray(method, params)
 
     def _on_cancelled(self, id: Id | None, origin: Pending | None) -> None:
-        if self.revision is not MODERN:
+        if not self.revision.modern:
             if id is not None and (question := self._questions.pop(id, None)):
                 question.cancel()
         elif (pending := self._find(id, origin)) and pending.request.method == names.LISTEN:

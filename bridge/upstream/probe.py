@@ -19,7 +19,7 @@ from bridge.protocol.errors import (
 )
 from bridge.protocol.interfaces import DEAF, Caller, Request
 from bridge.protocol.raw import Fields, load
-from bridge.protocol.revisions import MODERN
+from bridge.protocol.revisions import NEWEST, Revision, newest_modern
 from bridge.upstream.link import Link
 from bridge.upstream.session import LegacySession, supported_versions
 
@@ -31,19 +31,21 @@ _OVERTAKEN_SECONDS = 0.1
 """A server of both eras that finds both requests waiting may answer them in either order."""
 
 
-def proves_modern(answer: Fields | RpcError) -> bool:
-    """Whether this answer to `server/discover` comes from a server that speaks the bridge's modern revision."""
-    if not isinstance(answer, RpcError):
+def modern_revision(answer: Fields | RpcError | None) -> Revision | None:
+    """The newest that this answer to `server/discover` shows the server to share with the bridge."""
+    if isinstance(answer, dict):
         listed = load(answer.get("supportedVersions"))
-        return isinstance(listed, list) and MODERN.name in listed
+        return newest_modern(listed) if isinstance(listed, list) else None
     if not isinstance(answer, PeerError) or answer.code not in MODERN_CODES:
-        return False
-    return answer.code != UNSUPPORTED_VERSION or MODERN.name in (supported_versions(answer) or ())
+        return None
+    return _preferred(answer) if answer.code == UNSUPPORTED_VERSION else NEWEST
 
 
-def _names_modern(refusal: object) -> bool:
-    """Whether the handshake was refused in favour of the modern revision."""
-    return isinstance(refusal, PeerError) and refusal.code == UNSUPPORTED_VERSION and proves_modern(refusal)
+def _preferred(refusal: object) -> Revision | None:
+    """The modern revision in whose favour a request was refused."""
+    if isinstance(refusal, PeerError) and refusal.code == UNSUPPORTED_VERSION:
+        return newest_modern(supported_versions(refusal) or ())
+    return None
 
 
 async def probe(link: Link, meta: Fields, caller: Caller) -> Fields | RpcError:
@@ -58,7 +60,7 @@ async def settled(attempt: Callable[[], Awaitable[T]]) -> T | RpcError:
 
 
 class Verdict(NamedTuple):
-    modern: bool
+    modern: Revision | None
     session: LegacySession | None
     """Beside `modern`, the server is of both eras and has accepted the handshake too."""
 
@@ -75,15 +77,15 @@ async def race(
         with suppress(TimeoutError):
             async with patience:
                 await asyncio.wait([probed])
-        if probed.done() and proves_modern(answer := probed.result()):
-            return Verdict(True, None)
+        if probed.done() and (modern := modern_revision(answer := probed.result())):
+            return Verdict(modern, None)
         if probed.done() and isinstance(answer, Unreachable):
             raise answer
         greeted = asyncio.create_task(settled(handshake))
         await asyncio.wait([probed, greeted], return_when=asyncio.FIRST_COMPLETED)
         if probed.done():
-            await asyncio.wait([greeted], timeout=_SECOND_ANSWER_SECONDS if proves_modern(probed.result()) else None)
-        elif not _names_modern(greeted.result()):
+            await asyncio.wait([greeted], timeout=_SECOND_ANSWER_SECONDS if modern_revision(probed.result()) else None)
+        elif not _preferred(greeted.result()):
             failed = isinstance(greeted.result(), RpcError)
             await asyncio.wait([probed], timeout=_STRAGGLER_SECONDS if failed else _OVERTAKEN_SECONDS)
         return _judge(probed.result() if probed.done() else None, greeted.result() if greeted.done() else None)
@@ -98,7 +100,7 @@ async def race(
 
 
 def _judge(probed: Fields | RpcError | None, greeted: LegacySession | RpcError | None) -> Verdict:
-    modern = (probed is not None and proves_modern(probed)) or _names_modern(greeted)
+    modern = modern_revision(probed) or _preferred(greeted)
     if modern or not isinstance(greeted, RpcError):
         return Verdict(modern, greeted if isinstance(greeted, LegacySession) else None)
     # A modern server refuses the handshake as a matter of course. The news is then why the probe failed.

@@ -30,7 +30,7 @@ from bridge.protocol.errors import (
 from bridge.protocol.handshake import Hello, implementation, self_description
 from bridge.protocol.interfaces import DEAF, Audience, Caller, Request, Session, Sink, Transport
 from bridge.protocol.raw import Fields
-from bridge.protocol.revisions import MODERN, NEWEST_LEGACY
+from bridge.protocol.revisions import NEWEST, NEWEST_LEGACY, Revision
 from bridge.report.ledger import Ledger
 from bridge.state.catalog import Catalog
 from bridge.system.process import Processes
@@ -74,6 +74,11 @@ class Server:
     @property
     def is_modern(self) -> bool:
         return self._link is not None and self._link.ended is None
+
+    @property
+    def revision(self) -> Revision:
+        """Of a modern server, the newest that the bridge has too."""
+        return self._connector.revision
 
     @property
     def is_legacy(self) -> bool:
@@ -151,7 +156,7 @@ class Server:
             ) from None
 
     async def _either(self, hello: Hello, caller: Caller, audience: Audience) -> Modern | LegacySession:
-        capabilities = client_capabilities(hello.capabilities, hello.revision, MODERN, self._settings.extension)
+        capabilities = client_capabilities(hello.capabilities, hello.revision, NEWEST, self._settings.extension)
         return await self._connector.either(hello, self_description(capabilities, hello.info), caller, audience)
 
     async def _find(self, hello: Hello, caller: Caller, audience: Audience) -> LegacySession:
@@ -160,10 +165,10 @@ class Server:
             self._found_legacy(found)
             return found
         if found is not self._link:
-            log.info("found the server", revision=MODERN.name)
+            log.info("found the server", revision=self.revision.name)
             self._link, self._legacy = found, False
             self.found += 1
-            self.ledger.server_is(MODERN.name, Transport.HTTP if self.is_http else Transport.STDIO)
+            self.ledger.server_is(self.revision.name, Transport.HTTP if self.is_http else Transport.STDIO)
         raise WrongEra
 
     def _found_legacy(self, session: LegacySession) -> None:

@@ -7,15 +7,12 @@ from bridge.protocol.errors import HEADER_MISMATCH, INVALID_REQUEST, Interrupted
 from bridge.protocol.interfaces import STRANGER, Caller, Request, Sink
 from bridge.protocol.message import write_notification
 from bridge.protocol.raw import Fields, as_string
-from bridge.protocol.revisions import MODERN
 from bridge.protocol.trace_context import with_context
 from bridge.state.catalog import Catalog
 from bridge.upstream.endpoint import Cookies, Endpoint
 from bridge.upstream.http import POST_HEADERS, HttpLink, is_event_stream, let_go
 from bridge.upstream.link import Links
 from bridge.upstream.pending import Pending
-
-_HEADERS = {**POST_HEADERS, headers.VERSION: MODERN.name}
 
 
 class StatelessLink(HttpLink):
@@ -38,7 +35,8 @@ class StatelessLink(HttpLink):
 
     async def _send_request(self, data: bytes, pending: Pending) -> None:
         request, caller = pending.request, pending.caller
-        sent = with_context(_HEADERS, request.meta)
+        sent = with_context(POST_HEADERS, request.meta)
+        sent[headers.VERSION] = as_string(request.meta.get(names.VERSION_KEY)) or self.revision.name
         sent[headers.METHOD] = _plain(request.method)
         field = headers.NAME_FIELD.get(request.method)
         if field and (name := as_string(request.params.get(field))) is not None:
@@ -59,12 +57,13 @@ class StatelessLink(HttpLink):
         return None
 
     async def notify(self, method: str, params: Fields, caller: Caller) -> None:
-        await self._post(write_notification(method, params), caller, {**_HEADERS, headers.METHOD: _plain(method)})
+        await self._post(write_notification(method, params), caller, {headers.METHOD: _plain(method)})
 
     async def _send(self, data: bytes, caller: Caller | None = None) -> None:
-        await self._post(data, caller or STRANGER, dict(_HEADERS))
+        await self._post(data, caller or STRANGER, {})
 
-    async def _post(self, data: bytes, caller: Caller, sent: dict[str, str]) -> None:
+    async def _post(self, data: bytes, caller: Caller, more: dict[str, str]) -> None:
+        sent = {**POST_HEADERS, headers.VERSION: self.revision.name, **more}
         cookies = self._cookies.get(caller.id) or Cookies()
         let_go(await self._endpoint.request("POST", sent, data, caller, cookies))
 

@@ -11,7 +11,7 @@ from bridge.protocol import headers, names
 from bridge.protocol.errors import Interrupted, PeerError, Refused, Rejected, SessionLost, Unreachable, UpstreamFailure
 from bridge.protocol.framing import EventReader
 from bridge.protocol.interfaces import Audience, Caller, Request
-from bridge.protocol.revisions import MODERN, Feature
+from bridge.protocol.revisions import Feature
 from bridge.protocol.trace_context import with_context
 from bridge.timers import wait_at_most
 from bridge.upstream.endpoint import Endpoint
@@ -41,7 +41,7 @@ class StreamableLink(StatefulLink):
     async def _request(self, method: str, sent: dict[str, str], body: bytes | None, caller: Caller) -> ClientResponse:
         if self._session is not None:
             sent[headers.SESSION] = self._session
-        if self.revision is not MODERN and self.revision.has(Feature.VERSION_HEADER):
+        if not self.revision.modern and self.revision.has(Feature.VERSION_HEADER):
             sent[headers.VERSION] = self.revision.name
         return await self._endpoint.request(method, sent, body, caller, self._cookies)
 

@@ -9,7 +9,7 @@ from bridge.protocol.convert.capabilities import runs_tasks, server_capabilities
 from bridge.protocol.convert.results import convert_result
 from bridge.protocol.handshake import Greeting
 from bridge.protocol.raw import Json
-from bridge.protocol.revisions import MODERN, Feature, Revision
+from bridge.protocol.revisions import Feature, Revision
 
 _CONVERTED = {
     Feature.AUDIO: "audio as an embedded resource",
@@ -47,10 +47,10 @@ def outlook(found: Survey, client: Revision, settings: ServerSettings) -> Outloo
         converted.append("structured output that is no object wrapped in one")
     if Feature.RICH_FORMS in beyond and client.has(Feature.FORMS):
         converted.append("choices and defaults in forms simplified")
-    if client is MODERN and server is not MODERN:
+    if client.modern and not server.modern:
         converted.append("the server's questions as input_required")
         misses.append("questions that the server asks outside a call")
-    elif server is MODERN and client is not MODERN:
+    elif server.modern and not client.modern:
         converted.append("input_required as requests from the server")
     if found.tools:
         convert_result(names.LIST_TOOLS, dict(found.tools), client, misses.append)
@@ -65,6 +65,6 @@ def _extensions_missed(greeting: Greeting, client: Revision, settings: ServerSet
     missed = []
     if runs_tasks(greeting.capabilities, greeting.revision):
         offered.add(names.TASKS_EXTENSION)
-        if names.TASKS_EXTENSION in settings.extension and not (client is MODERN or client.has(Feature.CORE_TASKS)):
+        if names.TASKS_EXTENSION in settings.extension and not (client.modern or client.has(Feature.CORE_TASKS)):
             missed.append("tasks (the bridge waits for each and gives its result)")
     return missed + [f"{name} (needs --extension {name})" for name in sorted(offered.difference(settings.extension))]

@@ -37,7 +37,7 @@ async def survey(settings: ServerSettings, processes: Processes) -> Survey:
         try:
             session = await server.open(hello, LOCAL_USER, DEAF)
         except WrongEra:
-            call, meta = server.call, self_description(hello.capabilities, hello.info)
+            call, meta = server.call, self_description(hello.capabilities, hello.info, server.revision)
             greeting = Greeting.from_discover(await call(Request(names.DISCOVER, {}, meta), LOCAL_USER, DEAF))
         else:
             call, meta, greeting = session.call, {}, session.greeting

@@ -34,7 +34,7 @@ def declares(capabilities: Json, name: str, part: str = "") -> bool:
 
 def runs_tasks(offered: Json, server: Revision) -> bool:
     """Whether a server says that it runs tool calls as tasks, in the way of its era."""
-    path = ("tasks", "requests", "tools", "call") if server.has(Feature.HANDSHAKE) else ("extensions", TASKS_EXTENSION)
+    path = ("extensions", TASKS_EXTENSION) if server.modern else ("tasks", "requests", "tools", "call")
     found: Json | None = offered
     for key in path:
         found = _settings((found or {}).get(key))
@@ -45,7 +45,7 @@ def client_capabilities(declared: Json, client: Revision, server: Revision, exte
     def shared(feature: Feature) -> bool:
         return client.has(feature) and server.has(feature)
 
-    told = _common(declared, extensions, tasks=not (client.has(Feature.HANDSHAKE) or server.has(Feature.HANDSHAKE)))
+    told = _common(declared, extensions, tasks=client.modern and server.modern)
     for name, parts in _CLIENT_PARTS.items():
         _mend(told, name, parts, withheld=[part for part, feature in parts.items() if not shared(feature)])
     # What is left of a client that takes only URLs would read as a client that takes forms.
@@ -55,11 +55,11 @@ def client_capabilities(declared: Json, client: Revision, server: Revision, exte
 
 
 def server_capabilities(offered: Json, server: Revision, client: Revision, extensions: Collection[str]) -> Json:
-    told = _common(offered, extensions, tasks=not (client.has(Feature.HANDSHAKE) or server.has(Feature.HANDSHAKE)))
+    told = _common(offered, extensions, tasks=client.modern and server.modern)
     if TASKS_EXTENSION in extensions and runs_tasks(offered, server):
         if client.has(Feature.CORE_TASKS):
-            told["tasks"] = offered["tasks"] if server.has(Feature.HANDSHAKE) else _HOSTED_TASKS
-        elif not client.has(Feature.HANDSHAKE):
+            told["tasks"] = _HOSTED_TASKS if server.modern else offered["tasks"]
+        elif client.modern:
             told["extensions"] = {TASKS_EXTENSION: {}} | told.get("extensions", {})
     for name, parts in _SERVER_PARTS.items():
         _mend(told, name, parts)

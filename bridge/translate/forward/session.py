@@ -18,7 +18,6 @@ from bridge.protocol.interests import Interests, changing_lists
 from bridge.protocol.interfaces import DEAF, Audience, Call, Caller, Request, Session, Sink
 from bridge.protocol.modern import result_type
 from bridge.protocol.raw import Fields, as_string, raw, without
-from bridge.protocol.revisions import MODERN
 from bridge.state.cache import ResultCache
 from bridge.translate.context import Context
 from bridge.translate.forward.feed import Feed
@@ -84,8 +83,8 @@ class _ForwardSession:
 
     def __init__(self, forward: Forward, hello: Hello, caller: Caller, audience: Audience) -> None:
         self._forward, self._server, self._caller, self._audience = forward, forward.context.server, caller, audience
-        self._capabilities = forward.context.declare(hello, MODERN)
-        self._meta = self_description(self._capabilities, hello.info)
+        self._capabilities = forward.context.declare(hello, self._server.revision)
+        self._meta = self_description(self._capabilities, hello.info, self._server.revision)
         self._uris: set[str] = set()
         self._closed = False
 

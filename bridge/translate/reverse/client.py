@@ -19,7 +19,7 @@ class Client(NamedTuple):
     """As the server is told them."""
     name: str
     abilities: bytes
-    """Equal for equal capabilities."""
+    """Equal for equal capabilities and revisions."""
     can_answer: bool
 
 
@@ -28,15 +28,19 @@ class Clients:
 
     def __init__(self, context: Context) -> None:
         self._context = context
-        self._known: LRUCache[tuple[bytes, bytes], Client] = LRUCache(1024)
+        self._known: LRUCache[tuple[bytes, bytes, bytes], Client] = LRUCache(1024)
 
     def of(self, meta: Fields) -> Client:
-        key = (bytes(meta[names.CAPABILITIES_KEY]), bytes(meta.get(names.CLIENT_KEY, b"")))
+        key = (
+            bytes(meta[names.CAPABILITIES_KEY]),
+            bytes(meta.get(names.CLIENT_KEY, b"")),
+            bytes(meta[names.VERSION_KEY]),
+        )
         if (client := self._known.get(key)) is None:
             hello = Hello.from_meta(meta)
             told = self._context.declare(hello, NEWEST_LEGACY)
             can_answer = any(name in told for name in ("elicitation", "sampling", "roots"))
-            client = Client(hello, told, hello.info["name"], canonical(told), can_answer)
-            if len(key[0]) + len(key[1]) <= _REMEMBERED_BYTES:
+            client = Client(hello, told, hello.info["name"], canonical([hello.revision.name, told]), can_answer)
+            if sum(map(len, key)) <= _REMEMBERED_BYTES:
                 self._known[key] = client
         return client

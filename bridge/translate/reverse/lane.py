@@ -38,7 +38,7 @@ class Lane:
     ) -> None:
         self._context, self._listeners, self._on_idle, self._on_modern = context, listeners, on_idle, on_modern
         self.session = DurableSession(self._open, client.hello, caller, self, context)
-        self.switchboard = Switchboard(context, client.capabilities)
+        self.switchboard = Switchboard(context, client)
         self.subscriptions = Subscriptions(self.session.call, self)
         self.roots = Roots(habit)
         self.users = self.calls_run = 0

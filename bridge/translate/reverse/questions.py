@@ -5,18 +5,19 @@ import asyncio
 from bridge.protocol import names
 from bridge.protocol.convert.questions import convert_answer, convert_question, required_capability
 from bridge.protocol.errors import INTERNAL_ERROR, METHOD_NOT_FOUND, RpcError, undeclared
-from bridge.protocol.raw import Fields, Json
-from bridge.protocol.revisions import MODERN, Revision
+from bridge.protocol.raw import Fields
+from bridge.protocol.revisions import Revision
 from bridge.translate.context import Context
 from bridge.translate.reverse.call import Call, Question
+from bridge.translate.reverse.client import Client
 
 _SECOND_GUESS = 0.1
 """The part of the time for an answer after which another call shows the question too."""
 
 
 class Switchboard:
-    def __init__(self, context: Context, capabilities: Json) -> None:
-        self._context, self._capabilities = context, capabilities
+    def __init__(self, context: Context, client: Client) -> None:
+        self._context, self._capabilities, self._revision = context, client.capabilities, client.hello.revision
         self._pooled = context.settings.isolation == "pool"
         self._entered = 0
         self._calls: dict[Call, int] = {}
@@ -55,7 +56,7 @@ class Switchboard:
     def check(self, origin: Call | None, method: str, params: Fields) -> None:
         """Refuse at once what the client cannot answer."""
         if method not in names.QUESTIONS:
-            raise RpcError(METHOD_NOT_FOUND, f"A {MODERN.name} client cannot be asked {method}")
+            raise RpcError(METHOD_NOT_FOUND, f"A {self._revision.name} client cannot be asked {method}")
         if required := required_capability(method, params, self._capabilities):
             suspects = [origin] if origin else self._calls
             for call in suspects:
@@ -64,7 +65,7 @@ class Switchboard:
 
     async def ask(self, origin: Call | None, method: str, params: Fields, server: Revision) -> Fields:
         lost, given = self._context.ledger.lost, params
-        params, restore = convert_question(method, params, MODERN, lost, self._capabilities)
+        params, restore = convert_question(method, params, self._revision, lost, self._capabilities)
         self._context.ledger.converted(given, params)
         if origin and origin.may_ask:
             answer = await origin.put(method, params)

@@ -22,7 +22,6 @@ from bridge.protocol.interests import Interests, changing_lists
 from bridge.protocol.interfaces import DEAF, Caller, Request, Sink
 from bridge.protocol.modern import SUPPORTED, dress, legacy_request, own_request
 from bridge.protocol.raw import TRUE, Fields, as_array, as_object, as_string, fields, given, without
-from bridge.protocol.revisions import MODERN
 from bridge.state.sealing import Seal
 from bridge.translate.context import Context
 from bridge.translate.reverse.call import Call
@@ -119,7 +118,7 @@ class Reverse:
         if request.method == names.LIST_TOOLS:
             self._context.catalog.learn(request, call.caller, result)
         result.pop("resultType", None)  # from a legacy server it means nothing
-        return convert_result(request.method, result, MODERN, self._context.ledger.lost)
+        return convert_result(request.method, result, call.client.hello.revision, self._context.ledger.lost)
 
     async def _with_consent(self, request: Request, call: Call, lane: Lane) -> Fields:
         """Error -32042 refuses a call until the user has opened some pages, and asks for the call again after that."""
@@ -140,7 +139,8 @@ class Reverse:
             raise refusal
         if required := required_capability(names.ELICIT, pages[0], call.client.capabilities):
             raise missing_capability(required)
-        asked = [convert_question(names.ELICIT, page, MODERN, self._context.ledger.lost)[0] for page in pages]
+        revision, lost = call.client.hello.revision, self._context.ledger.lost
+        asked = [convert_question(names.ELICIT, page, revision, lost)[0] for page in pages]
         answers = await asyncio.gather(*(call.put(names.ELICIT, params) for params in asked))
         if any(as_string(answer.get("action")) != "accept" for answer in answers):
             raise RpcError(INTERNAL_ERROR, f"The user did not agree to open the server's page: {refusal.message}")

@@ -10,7 +10,7 @@ from bridge.protocol.errors import INVALID_PARAMS, PeerError, modern_form, undec
 from bridge.protocol.interfaces import Audience, Caller, Request, Session, Sink
 from bridge.protocol.modern import COMPLETE, without_meta_key
 from bridge.protocol.raw import Fields, Json, fields, without
-from bridge.protocol.revisions import MODERN
+from bridge.protocol.revisions import Revision
 from bridge.translate.tasks import wire
 from bridge.translate.tasks.patience import briefly, persist
 from bridge.translate.tasks.task import Task
@@ -79,7 +79,8 @@ class Host(Follower):
     task: Task | None = None
     _forgotten = False
 
-    def detach(self, task: Task, created: Fields, capabilities: Json, lost: Lost) -> None:
+    def detach(self, task: Task, created: Fields, revision: Revision, capabilities: Json, lost: Lost) -> None:
+        self._revision = revision
         self.task, self._sink, self._capabilities, self._lost = task, task, capabilities, lost
         task.begin(created, self._look_for_the_client)
         task.run(self._modern_outcome)
@@ -95,7 +96,7 @@ class Host(Follower):
             if self._forgotten and error.code == INVALID_PARAMS and self.task:
                 self.task.drop()
             raise modern_form(error) from None
-        return convert_result(names.CALL_TOOL, result, MODERN, self._lost) | {"resultType": COMPLETE}
+        return convert_result(names.CALL_TOOL, result, self._revision, self._lost) | {"resultType": COMPLETE}
 
     async def _look(self) -> Fields:
         try:
@@ -123,6 +124,6 @@ class Host(Follower):
             return await super()._put(method, params)
         if method not in names.QUESTIONS or required_capability(method, params, self._capabilities):
             raise undeclared(method)
-        params, restore = convert_question(method, params, MODERN, self._lost, self._capabilities)
+        params, restore = convert_question(method, params, self._revision, self._lost, self._capabilities)
         answer = restore(await self.task.ask(method, params))
         return convert_answer(method, answer, self._session.greeting.revision, self._lost)

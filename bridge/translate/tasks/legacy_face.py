@@ -11,7 +11,7 @@ from bridge.protocol.handshake import Greeting
 from bridge.protocol.interfaces import Call, Caller, Request, Sink
 from bridge.protocol.modern import without_meta_key
 from bridge.protocol.raw import TRUE, Fields, as_array, as_object, fields, given, raw, with_meta, without
-from bridge.protocol.revisions import MODERN, Feature, Revision
+from bridge.protocol.revisions import Feature, Revision
 from bridge.timers import wait_at_most
 from bridge.translate.tasks import wire
 from bridge.translate.tasks.registry import Registry
@@ -58,9 +58,9 @@ class LegacyFace:
 
     async def _route(self, request: Request, caller: Caller, sink: Sink) -> Fields:
         server = await self._view.greeting(caller)
-        if server.revision is not MODERN:
+        if not server.revision.modern:
             return await self._send(request, caller, sink)
-        if self._view.revision.has(Feature.CORE_TASKS) and runs_tasks(server.capabilities, MODERN):
+        if self._view.revision.has(Feature.CORE_TASKS) and runs_tasks(server.capabilities, server.revision):
             if request.method == names.LIST_TOOLS:
                 return _marked_optional(await self._send(request, caller, sink))
             return await self._serve(request, caller, sink)

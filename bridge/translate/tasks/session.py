@@ -17,7 +17,7 @@ from bridge.protocol.errors import METHOD_NOT_FOUND, OverLimit, PeerError, RpcEr
 from bridge.protocol.handshake import Hello
 from bridge.protocol.interfaces import Caller, Request, Session, Sink
 from bridge.protocol.raw import Fields, as_array, as_object, as_string, fields, given, raw
-from bridge.protocol.revisions import MODERN, Feature
+from bridge.protocol.revisions import Feature
 from bridge.state.catalog import Catalog
 from bridge.translate.context import Context
 from bridge.translate.tasks import wire
@@ -87,7 +87,7 @@ class TaskSession(TaskTools):
                 claim.drop()
 
     async def _call_tool(self, request: Request, caller: Caller, sink: Sink) -> Fields:
-        takes_tasks = self._hello.revision is MODERN and wire.HANDLE_KEY in request.meta
+        takes_tasks = self._hello.revision.modern and wire.HANDLE_KEY in request.meta
         request = wire.unmarked(request)
         if not self._runs_tasks:
             return await self._session.call(request, caller, sink)
@@ -138,7 +138,7 @@ class TaskSession(TaskTools):
         if not host.id:
             return result
         told = self._context.declare(self._hello, self.greeting.revision)
-        host.detach(task, result, told, self._context.ledger.lost)
+        host.detach(task, result, self._hello.revision, told, self._context.ledger.lost)
         host.take(as_object(result["task"]) or {})
         self._registry.jobs.start(self._stay_open(task, host))
         return fields(task={"taskId": task.id})

@@ -6,7 +6,7 @@ from bridge.protocol.handshake import Greeting, Hello
 from bridge.protocol.interfaces import Audience, Call, Caller, Request, Session, Sink
 from bridge.protocol.modern import result_type
 from bridge.protocol.raw import Fields, as_string
-from bridge.protocol.revisions import MODERN, Feature
+from bridge.protocol.revisions import Feature
 from bridge.translate.context import Context
 from bridge.translate.tasks import wire
 from bridge.translate.tasks.dispatch import Dispatcher
@@ -25,7 +25,7 @@ class Tasks:
 
     async def open(self, hello: Hello, caller: Caller, audience: Audience) -> Session:
         """A session with a legacy server."""
-        pooled = hello.revision is MODERN and self._context.settings.isolation == "pool"
+        pooled = hello.revision.modern and self._context.settings.isolation == "pool"
         dispatcher = Dispatcher(audience, passes_tasks=hello.revision.has(Feature.CORE_TASKS), pooled=pooled)
         session = await self._context.server.open(hello, caller, dispatcher)
         return TaskSession(self._context, self._registry, session, dispatcher, hello, caller)
