@@ -9,20 +9,9 @@ from bridge.config import CREDENTIAL_HEADERS
 from bridge.protocol.interfaces import LOCAL_USER, STRANGER, Caller, Pairs
 
 _CREDENTIALS = tuple(map(istr, CREDENTIAL_HEADERS))
-_FORWARDING = tuple(
-    map(
-        istr,
-        (
-            "Forwarded",
-            "Via",
-            "X-Forwarded-For",
-            "X-Forwarded-Host",
-            "X-Forwarded-Proto",
-            "X-Real-IP",
-            "CF-Connecting-IP",
-            "True-Client-IP",
-        ),
-    )
+_FORWARDING = (
+    *map(istr, ("Forwarded", "Via", "X-Forwarded-For", "X-Forwarded-Host", "X-Forwarded-Proto")),
+    *map(istr, ("X-Real-IP", "CF-Connecting-IP", "True-Client-IP")),
 )
 
 

@@ -13,13 +13,14 @@ from bridge.protocol.interfaces import Call, Caller, Request, Sink, Transport
 from bridge.protocol.message import Id, Malformed, Message, Parsed, as_id, write_error, write_notification
 from bridge.protocol.modern import claims_modern, validate
 from bridge.protocol.raw import Fields, as_string, with_meta
-from bridge.protocol.revisions import Feature
+from bridge.protocol.revisions import REVISIONS, Feature
 from bridge.report.deprecations import LOGGING, ROOTS
 from bridge.report.ledger import describe
 from bridge.report.snapshot import Who
 from bridge.route.legacy import LegacyView
 
 _HELD_NOTIFICATIONS = 256
+_BATCHING = " or ".join(name for name, revision in REVISIONS.items() if revision.has(Feature.BATCHES))
 
 
 class Conversation:
@@ -61,48 +62,52 @@ class Conversation:
     def receive(self, parsed: Parsed | list[Parsed], caller: Caller, outlet: Outlet) -> None:
         """Ends with one `outlet.finish`, now or later."""
         if not isinstance(parsed, list):
-            return self._receive_one(parsed, caller, outlet)
-        most = self._desk.limits.max_batch
-        refusal: RpcError
-        if self.session is None or not self.session.revision.has(Feature.BATCHES):
-            refusal = RpcError(INVALID_REQUEST, "Only a 2025-03-26 session may send a batch", status=400)
-        elif any(isinstance(message, Message) and message.method == names.INITIALIZE for message in parsed):
-            refusal = RpcError(INVALID_REQUEST, "initialize cannot be part of a batch", status=400)
-        elif len(parsed) > most:
-            refusal = OverLimit("The batch has too many messages", most, "max_batch", 413)
+            self._receive_one(parsed, caller, outlet)
+        elif refusal := self._batch_fault(parsed):
+            outlet.finish(write_error(None, refusal), unreadable(refusal))
         else:
             batch = Batch(outlet, len(parsed))
             for message in parsed:
                 self._receive_one(message, caller, batch)
-            return None
-        return outlet.finish(write_error(None, refusal), unreadable(refusal))
+
+    def _batch_fault(self, batch: list[Parsed]) -> RpcError | None:
+        if self.session is None or not self.session.revision.has(Feature.BATCHES):
+            return RpcError(INVALID_REQUEST, f"Only a {_BATCHING} session may send a batch", status=400)
+        if any(isinstance(message, Message) and message.method == names.INITIALIZE for message in batch):
+            return RpcError(INVALID_REQUEST, "initialize cannot be part of a batch", status=400)
+        if len(batch) > (most := self._desk.limits.max_batch):
+            return OverLimit("The batch has too many messages", most, "max_batch", 413)
+        return None
 
     def _receive_one(self, message: Parsed, caller: Caller, outlet: Outlet) -> None:
         if isinstance(message, Malformed):
             if message.is_response:  # its id is the bridge's, and an error under it would fail a call of the client's
                 self._inquiries.answer(message)
-            return outlet.finish(write_error(None if message.is_response else message.id, message), message)
+            outlet.finish(write_error(None if message.is_response else message.id, message), message)
+            return
         if message.method is None:
             self._inquiries.answer(message)
-            return outlet.finish(None)
+            outlet.finish(None)
+            return
         id = message.id if isinstance(message.id, int | str) else None
         try:
             request = message.request()
             send, who = (self._notification(request), None) if id is None else self._request(id, request, caller)
             if send is None:
-                return outlet.finish(None)
+                outlet.finish(None)
+                return
             exchange = Exchange(self._desk.exchanges, id, outlet, self)
             # Clients with no credential cannot be told apart, so each of their sessions has a share of its own.
             holder = caller.id if caller.id and not caller.local else self
             exchange.start(send, request, caller, holder, who)
         except RpcError as error:
-            return outlet.finish(None if id is None else write_error(id, error), error)
+            outlet.finish(None if id is None else write_error(id, error), error)
+            return
         if id is not None:
             self._calls[id] = exchange
         if self._inquiries.unsent or not self._ready:
             self._ready |= id is not None and request.method not in (names.INITIALIZE, names.PING)
             self.flush()
-        return None
 
     def _request(self, id: Id, request: Request, caller: Caller) -> tuple[Call, Who | None]:
         if id in self._calls:

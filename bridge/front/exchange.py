@@ -171,11 +171,11 @@ class Exchange:
 
     def _end_listening(self, result: Fields) -> None:
         if self.id is None or self.over:
-            return self._end(None)
+            self._end(None)
+            return
         self._end(write_result(self.id, self._tagged(result | {"resultType": COMPLETE})), result=result)
         if self._peer:  # on stdio there is no stream to close
             self.outlet.send(write_notification(names.CANCELLED, self._tagged({"requestId": raw(self.id)})))
-        return None
 
     def fail(self, error: RpcError) -> None:
         self._end(None if self.id is None else write_error(self.id, error), error)

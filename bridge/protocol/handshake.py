@@ -1,6 +1,8 @@
 """How a client and a server describe themselves, in a form that belongs to neither era."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any, TypeVar
 
 from msgspec import Raw
@@ -35,15 +37,25 @@ class _Discovered(BaseModel, defer_build=True):
 _Model = TypeVar("_Model", bound=BaseModel)
 
 
-def _read(model: type[_Model], data: bytes) -> tuple[_Model, Fields]:
-    """The model, and the fields that it does not know. A `ValueError` names the field, never its value."""
+def _read(model: type[_Model], data: bytes, fault: Callable[[str], RpcError]) -> tuple[_Model, Fields]:
+    """The model, and the fields that it does not know. The `fault` is told a field's name, never its value."""
     known, source = model.model_fields, as_object(data) or {}
     try:
         parsed = model.model_validate({key: load(source[key]) for key in known if key in source})
     except ValidationError as error:
         first = error.errors()[0]
-        raise ValueError(f"{first['loc'][0]}: {first['msg']}") from None
+        raise fault(f"{first['loc'][0]}: {first['msg']}") from None
+    except ValueError as error:  # such as a number of thousands of digits
+        raise fault(str(error)) from None
     return parsed, without(source, *known)
+
+
+def _bad_request(why: str) -> RpcError:
+    return RpcError(INVALID_PARAMS, f"Invalid initialize request: {why}")
+
+
+def _bad_result(method: str, why: str) -> RpcError:
+    return UpstreamFailure(f"The server's {method} result is invalid: {why}")
 
 
 def implementation(info: Any) -> Json:
@@ -70,12 +82,14 @@ class Hello:
     @staticmethod
     @memoized
     def _from_json(params: bytes) -> "Hello":
-        try:
-            hello, rest = _read(_Initialize, params)
-        except ValueError as error:
-            raise RpcError(INVALID_PARAMS, f"Invalid initialize request: {error}") from None
+        hello, rest = _read(_Initialize, params, _bad_request)
         revision = LEGACY.get(hello.protocolVersion, NEWEST_LEGACY)
         return Hello(revision, hello.capabilities or {}, implementation(hello.clientInfo), _copied(rest))
+
+    def to_initialize(self) -> Fields:
+        return self.rest | fields(
+            protocolVersion=self.revision.name, capabilities=self.capabilities, clientInfo=self.info
+        )
 
     @classmethod
     def from_meta(cls, meta: Fields) -> "Hello":
@@ -110,10 +124,7 @@ class Greeting:
 
     @classmethod
     def from_initialize(cls, result: Fields) -> "Greeting":
-        try:
-            greeting, rest = _read(_Initialized, encode(result))
-        except ValueError as error:
-            raise UpstreamFailure(f"The server's initialize result is invalid: {error}") from None
+        greeting, rest = _read(_Initialized, encode(result), partial(_bad_result, "initialize"))
         # An unknown revision never counts as newer.
         revision = LEGACY.get(greeting.protocolVersion, OLDEST)
         return cls(revision, greeting.capabilities or {}, raw(implementation(greeting.serverInfo)), _copied(rest))
@@ -125,10 +136,7 @@ class Greeting:
     @staticmethod
     @memoized
     def _from_json(result: bytes) -> "Greeting":
-        try:
-            greeting, rest = _read(_Discovered, result)
-        except ValueError as error:
-            raise UpstreamFailure(f"The server's discover result is invalid: {error}") from None
+        greeting, rest = _read(_Discovered, result, partial(_bad_result, "discover"))
         meta = meta_of(rest)
         info = raw(implementation(load(meta.pop(names.SERVER_KEY, None))))
         rest = without(rest, "_meta", "resultType", "ttlMs", "cacheScope")

@@ -120,3 +120,8 @@ def own_request(method: str, beside: Request, params: Fields | None = None) -> R
     """A request that the bridge makes in the name of another request's client."""
     keys = (names.VERSION_KEY, names.CAPABILITIES_KEY, names.CLIENT_KEY)
     return Request(method, params or {}, {key: beside.meta[key] for key in keys if key in beside.meta})
+
+
+def severity(level: Raw | None) -> int:
+    """An unknown level ranks below all others."""
+    return names.SEVERITY.get(as_string(level) or "", -1)

@@ -240,7 +240,8 @@ class DurableSession:
                 try:
                     await self._tenure(self._caller)
                 except WrongEra:
-                    return self.owner.lost()
+                    self.owner.lost()
+                    return
                 except RpcError as error:
                     log.debug("the server is still away", code=error.code)
                 if self._current is None:

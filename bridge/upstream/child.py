@@ -4,15 +4,14 @@ import asyncio
 import os
 import time
 
-from msgspec import Raw
-
 from bridge.log import log
 from bridge.protocol import names
 from bridge.protocol.errors import SessionLost, Unreachable
 from bridge.protocol.framing import LineReader, TooLong, write_line
 from bridge.protocol.interfaces import Audience, Caller, Pairs, Transport
 from bridge.protocol.message import Message, from_server
-from bridge.protocol.raw import Fields, as_string
+from bridge.protocol.modern import severity
+from bridge.protocol.raw import Fields
 from bridge.report.trace import tracer
 from bridge.state.quota import Quota
 from bridge.system import logs
@@ -136,21 +135,25 @@ class ChildLink(Link):
     def _on_stray(self, method: str, params: Fields) -> None:
         """A modern child serves everybody, so what names no request is passed on only if its owner is certain."""
         if not self.revision.modern:
-            return super()._on_stray(method, params)
+            super()._on_stray(method, params)
+        elif owner := self._owner_of(method, params):
+            abandoned, until = self._abandoned
+            if until < time.monotonic() or abandoned == _speaker(owner):
+                owner.sink.notify(method, params)
+
+    def _owner_of(self, method: str, params: Fields) -> Pending | None:
+        """A call of the only client that it can be for. For a log message, one that asked for its level."""
         owner: Pending | None = None
-        severity = _severity(params.get("level"))
+        level = severity(params.get("level"))
         for pending in self._calls.values():
             if pending.request.method == names.LISTEN or pending.reply.done():
                 continue
             if method != names.LOG or names.LEVEL_KEY in pending.request.meta:
                 if owner and _speaker(pending) != _speaker(owner):
                     return None
-                if owner is None or (method == names.LOG and _threshold(owner) > severity >= _threshold(pending)):
+                if owner is None or (method == names.LOG and _threshold(owner) > level >= _threshold(pending)):
                     owner = pending
-        abandoned, until = self._abandoned
-        if owner and (until < time.monotonic() or abandoned == _speaker(owner)):
-            owner.sink.notify(method, params)
-        return None
+        return owner
 
 
 def _write(process: Process, message: bytes) -> None:
@@ -159,12 +162,8 @@ def _write(process: Process, message: bytes) -> None:
     process.write(write_line(message))
 
 
-def _severity(level: Raw | None) -> int:
-    return names.SEVERITY.get(as_string(level) or "", -1)
-
-
 def _threshold(pending: Pending) -> int:
-    return _severity(pending.request.meta.get(names.LEVEL_KEY))
+    return severity(pending.request.meta.get(names.LEVEL_KEY))
 
 
 def _speaker(pending: Pending) -> object:

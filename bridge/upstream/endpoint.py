@@ -141,14 +141,7 @@ class Endpoint:
                 cookies.keep(response)
             if 300 <= response.status < 400:
                 response.release()
-                moved = self._redirected(target, response)
-                # A new query may be meant for this caller alone.
-                lasting = (
-                    response.status == 308 or _same_but_for_a_slash(moved, target)
-                ) and moved.query == target.query
-                if lasting and target in (self.url, self._shortcut):
-                    self._shortcut = moved
-                target = moved
+                target = self._follow(target, response)
                 continue
             if response.status == 401 and SESSION in headers and await _is_about_the_session(response):
                 raise SessionLost("The server no longer knows the session")
@@ -175,6 +168,14 @@ class Endpoint:
             )
         message = f"The server refused the request: {status_of(response)}"
         return Refused(message, status=response.status, headers=relayed_headers(response))
+
+    def _follow(self, source: URL, redirect: ClientResponse) -> URL:
+        moved = self._redirected(source, redirect)
+        lasting = redirect.status == 308 or _same_but_for_a_slash(moved, source)
+        # A new query may be meant for this caller alone.
+        if lasting and moved.query == source.query and source in (self.url, self._shortcut):
+            self._shortcut = moved
+        return moved
 
     def _redirected(self, source: URL, response: ClientResponse) -> URL:
         try:

@@ -78,7 +78,8 @@ class HttpLink(Link):
                     else:
                         self._receive(data, pending)
                 if pending and pending.reply.done():
-                    return let_go(response)
+                    let_go(response)
+                    return
         except BaseException as error:
             response.close()
             if not isinstance(error, TRANSPORT_ERRORS):

@@ -13,14 +13,7 @@ from bridge.config import ServerSettings
 from bridge.jobs import Jobs, cancel_reason
 from bridge.log import log
 from bridge.protocol import names
-from bridge.protocol.errors import (
-    INTERNAL_ERROR,
-    PARSE_ERROR,
-    Interrupted,
-    OverLimit,
-    RpcError,
-    SessionLost,
-)
+from bridge.protocol.errors import INTERNAL_ERROR, PARSE_ERROR, Interrupted, OverLimit, RpcError, SessionLost
 from bridge.protocol.framing import TooLong
 from bridge.protocol.interfaces import DEAF, Audience, Caller, Request, Sink, Transport
 from bridge.protocol.message import (
@@ -197,11 +190,8 @@ class Link(ABC):
         return Interrupted(f"The server's response is broken: {message.message}")
 
     def _fail_owner(self, id: Id | None, is_response: bool, origin: Pending | None, error: RpcError) -> None:
-        pending = (
-            (self._find(id, origin) or origin or (self._only_call() if id is None else None)) if is_response else None
-        )
         log.warning("unusable message from the server", reason=error.message)
-        if pending:
+        if is_response and (pending := self._find(id, origin) or origin or (self._only_call() if id is None else None)):
             self._settle(pending, error, origin)
 
     def _find(self, id: object, origin: Pending | None = None) -> Pending | None:
@@ -224,9 +214,8 @@ class Link(ABC):
         elif len(self._questions) >= self._settings.max_questions:
             self._refuse(id, OverLimit("Too many open questions", self._settings.max_questions, "max_questions"))
         elif id not in self._questions:
-            task = self._questions[id] = self._jobs.start(
-                self._answer(id, message.method, message.params or {}, origin)
-            )
+            answering = self._answer(id, message.method, message.params or {}, origin)
+            task = self._questions[id] = self._jobs.start(answering)
             task.add_done_callback(lambda _: self._forget_question(id, task))
 
     def _unread_call(self, response: Message) -> Pending | None:

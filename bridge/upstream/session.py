@@ -8,7 +8,7 @@ from bridge.protocol.convert.capabilities import client_capabilities
 from bridge.protocol.errors import PeerError, Rejected
 from bridge.protocol.handshake import Greeting, Hello
 from bridge.protocol.interfaces import DEAF, Caller, Request, Sink
-from bridge.protocol.raw import Fields, fields, load
+from bridge.protocol.raw import Fields, load
 from bridge.protocol.revisions import LEGACY, NEWEST_LEGACY
 from bridge.upstream.link import Link
 
@@ -42,7 +42,7 @@ async def initialize(link: Link, hello: Hello, caller: Caller, extensions: Colle
     while True:
         revision = untried.pop()
         capabilities = client_capabilities(hello.capabilities, hello.revision, revision, extensions)
-        params = hello.rest | fields(protocolVersion=revision.name, capabilities=capabilities, clientInfo=hello.info)
+        params = Hello(revision, capabilities, hello.info, hello.rest).to_initialize()
         try:
             greeting = Greeting.from_initialize(await link.call(Request(names.INITIALIZE, params), caller, DEAF))
         except PeerError as refusal:

@@ -50,11 +50,11 @@ class StatelessLink(HttpLink):
         if response.status >= 400:
             raise await self._failure(response, caller, pending)
         if not is_event_stream(response):
-            return await self._read_json(response, pending)
+            await self._read_json(response, pending)
+            return
         await self._read_events(response, self._event_reader(), pending)
         if not pending.reply.done():
             raise Interrupted("The server's stream ended with no response")
-        return None
 
     async def notify(self, method: str, params: Fields, caller: Caller) -> None:
         await self._post(write_notification(method, params), caller, {headers.METHOD: _plain(method)})

@@ -141,12 +141,12 @@ class StreamableLink(StatefulLink):
                 await self._read_events(stream, reader, None)
             except Interrupted:
                 if self._session is None:  # without an id, a server that has restarted cannot say so
-                    return self._lose()
+                    self._lose()
+                    return
             if not reader.last_id:
                 self._fail_those_without_stream("The server's stream ended with no response")
             await (asyncio.sleep(max(reader.retry_ms, _RESUME_MS) / 1000) if reader.retry_ms else backoff.pause())
             stream, reader = await self._next_stream(reader.resumed(), backoff)
-        return None
 
     async def _first_stream(self, reader: EventReader, tried: asyncio.Event) -> ClientResponse | None:
         """None if the server has none. It may reject the request only because the handshake is not complete."""

@@ -16,6 +16,7 @@ from bridge.protocol.errors import (
 )
 from bridge.protocol.handshake import Greeting
 from bridge.protocol.interfaces import Caller, Request, Sink
+from bridge.protocol.modern import severity
 from bridge.protocol.raw import Fields, as_string, encode
 from bridge.translate.reverse.client import Client
 
@@ -39,7 +40,7 @@ class Question:
         self.unprompted = unprompted
         """It came while no call was running."""
         self.answer: asyncio.Future[Fields | RpcError] = asyncio.get_running_loop().create_future()
-        self.holder: Call | None = None
+        self.holder: HeldCall | None = None
         self.shown = False
 
     @property
@@ -79,14 +80,14 @@ class Host(Protocol):
 
     def notify(self, method: str, params: Fields) -> None: ...
 
-    async def ask_through(self, call: "Call | None", method: str, params: Fields) -> Fields: ...
+    async def ask_through(self, call: "HeldCall | None", method: str, params: Fields) -> Fields: ...
 
     def hand_out(self) -> None: ...
 
     async def lower_level(self, severity: int, caller: Caller) -> None: ...
 
 
-class Call:
+class HeldCall:
     """The sink of the upstream request. Between the client's requests it is parked, and holds what arrives."""
 
     __slots__ = (
@@ -139,8 +140,7 @@ class Call:
         self.sink = None
 
     def wants_log(self, params: Fields) -> bool:
-        level = as_string(params.get("level")) or ""
-        return self.severity is not None and names.SEVERITY.get(level, -1) >= self.severity
+        return self.severity is not None and severity(params.get("level")) >= self.severity
 
     def notify(self, method: str, params: Fields) -> None:
         if method in names.CHANGES:

@@ -14,7 +14,7 @@ from bridge.protocol.revisions import NEWEST_LEGACY
 from bridge.timers import IdleTimer, wait_at_most
 from bridge.translate.context import Context
 from bridge.translate.durable import DurableSession
-from bridge.translate.reverse.call import Call
+from bridge.translate.reverse.call import HeldCall
 from bridge.translate.reverse.client import Client
 from bridge.translate.reverse.listeners import Listeners, Subscriptions
 from bridge.translate.reverse.questions import Switchboard
@@ -60,7 +60,7 @@ class Lane:
             await self.roots.until_applied(session.call, caller)
         return session
 
-    def enter(self, call: Call) -> None:
+    def enter(self, call: HeldCall) -> None:
         if call.request.method in names.MAY_ASK:
             self.calls_run += 1
             if self.calls_run == 1:
@@ -68,7 +68,7 @@ class Lane:
         call.host, call.server = self, self.session.greeting
         self.switchboard.enter(call)
 
-    def leave(self, call: Call, result: Fields | None, *, cancelled: bool = False) -> None:
+    def leave(self, call: HeldCall, result: Fields | None, *, cancelled: bool = False) -> None:
         self.switchboard.leave(call, cancelled=cancelled)
         call.host = None
         if self.roots.first_answer and result and result.get("isError") != TRUE and not call.asked:
@@ -97,7 +97,7 @@ class Lane:
     async def ask(self, method: str, params: Fields) -> Fields:
         return await self.ask_through(None, method, params)
 
-    async def ask_through(self, call: Call | None, method: str, params: Fields) -> Fields:
+    async def ask_through(self, call: HeldCall | None, method: str, params: Fields) -> Fields:
         self.switchboard.check(call, method, params)
         if method != names.LIST_ROOTS:
             return await self._ask_client(call, method, params)
@@ -110,7 +110,7 @@ class Lane:
             self.roots.first_answer = answer
         return answer
 
-    async def _ask_client(self, call: Call | None, method: str, params: Fields) -> Fields:
+    async def _ask_client(self, call: HeldCall | None, method: str, params: Fields) -> Fields:
         greeting = self.session.greeting
         return await self.switchboard.ask(call, method, params, greeting.revision if greeting else NEWEST_LEGACY)
 
@@ -126,6 +126,6 @@ class Lane:
         self.session.close()
 
 
-def _tool(call: Call) -> str | None:
+def _tool(call: HeldCall) -> str | None:
     params = call.request.params
     return as_string(params.get("name", params.get("uri")))

@@ -22,18 +22,18 @@ from bridge.protocol.modern import INPUT_REQUIRED
 from bridge.protocol.raw import NULL, Fields, as_object, as_string, canonical, fields, weight
 from bridge.state.quota import Quota
 from bridge.state.sealing import Seal
-from bridge.translate.reverse.call import Call, severity_of
+from bridge.translate.reverse.call import HeldCall, severity_of
 from bridge.translate.reverse.client import Client
 
 Outcome = Fields | RpcError
-Runner = Callable[[Call], Awaitable[Fields]]
+Runner = Callable[[HeldCall], Awaitable[Fields]]
 
 
 class _Parked:
     __slots__ = ("binding", "call", "expiry", "retry", "ticket", "waiters", "work")
     expiry: asyncio.TimerHandle
 
-    def __init__(self, call: Call, work: asyncio.Task[Outcome]) -> None:
+    def __init__(self, call: HeldCall, work: asyncio.Task[Outcome]) -> None:
         self.call, self.work, self.binding = call, work, _binding(call.request, call.caller)
         self.ticket = ""
         self.retry: asyncio.Task[Outcome] | None = None
@@ -59,7 +59,7 @@ class Parking:
     def issued(self, request: Request) -> bool:
         return self._seal.looks_ours(as_string(request.params.get("requestState")) or "")
 
-    async def begin(self, call: Call, run: Runner) -> Fields:
+    async def begin(self, call: HeldCall, run: Runner) -> Fields:
         work = asyncio.create_task(_outcome(run, call))
         try:
             await call.until_news(work)
@@ -161,7 +161,7 @@ class Parking:
             work.cancel()
 
 
-async def _outcome(run: Runner, call: Call) -> Outcome:
+async def _outcome(run: Runner, call: HeldCall) -> Outcome:
     try:
         return await run(call)
     except RpcError as error:
@@ -183,7 +183,7 @@ def _result(outcome: Outcome) -> Fields:
     return dict(outcome)
 
 
-def _deliver(request: Request, call: Call) -> None:
+def _deliver(request: Request, call: HeldCall) -> None:
     """A question that is left out is asked again."""
     if (given := request.params.get("inputResponses", NULL)) != NULL:
         shown = {key: question for key, question in call.open_questions().items() if question.shown}

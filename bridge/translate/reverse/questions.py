@@ -8,7 +8,7 @@ from bridge.protocol.errors import INTERNAL_ERROR, METHOD_NOT_FOUND, RpcError, u
 from bridge.protocol.raw import Fields
 from bridge.protocol.revisions import Revision
 from bridge.translate.context import Context
-from bridge.translate.reverse.call import Call, Question
+from bridge.translate.reverse.call import HeldCall, Question
 from bridge.translate.reverse.client import Client
 
 _SECOND_GUESS = 0.1
@@ -20,7 +20,7 @@ class Switchboard:
         self._context, self._capabilities, self._revision = context, client.capabilities, client.hello.revision
         self._pooled = context.settings.isolation == "pool"
         self._entered = 0
-        self._calls: dict[Call, int] = {}
+        self._calls: dict[HeldCall, int] = {}
         """Each with its number, oldest first."""
         self._strays: dict[Question, int] = {}
         """Each with the number of the last call that began before it."""
@@ -29,12 +29,12 @@ class Switchboard:
     def has_carrier(self) -> bool:
         return any(call.may_ask for call in self._calls)
 
-    def enter(self, call: Call) -> None:
+    def enter(self, call: HeldCall) -> None:
         self._calls[call] = self._entered = self._entered + 1
         if self._strays:
             self.hand_out()
 
-    def leave(self, call: Call, *, cancelled: bool) -> None:
+    def leave(self, call: HeldCall, *, cancelled: bool) -> None:
         number = self._calls.pop(call)
         if self._strays and (cancelled or self._pooled):
             # What no remaining call can have asked would only trouble a later one, which in a pool is another caller's.
@@ -53,7 +53,7 @@ class Switchboard:
             for question in waiting:
                 carrier.carry(question)
 
-    def check(self, origin: Call | None, method: str, params: Fields) -> None:
+    def check(self, origin: HeldCall | None, method: str, params: Fields) -> None:
         """Refuse at once what the client cannot answer."""
         if method not in names.QUESTIONS:
             raise RpcError(METHOD_NOT_FOUND, f"A {self._revision.name} client cannot be asked {method}")
@@ -63,7 +63,7 @@ class Switchboard:
                 call.lacks(required, surely=len(suspects) == 1)
             raise undeclared(method)
 
-    async def ask(self, origin: Call | None, method: str, params: Fields, server: Revision) -> Fields:
+    async def ask(self, origin: HeldCall | None, method: str, params: Fields, server: Revision) -> Fields:
         lost, given = self._context.ledger.lost, params
         params, restore = convert_question(method, params, self._revision, lost, self._capabilities)
         self._context.ledger.converted(given, params)
@@ -95,7 +95,7 @@ class Switchboard:
             del self._strays[question]
             question.answer.cancel()
 
-    def _guess_again(self, question: Question, suspects: list[Call]) -> bool:
+    def _guess_again(self, question: Question, suspects: list[HeldCall]) -> bool:
         """The client may have given up the call that showed the question, while the one that asked it still waits."""
         for call in suspects:
             if call in self._calls and not call.parked and call is not question.holder:

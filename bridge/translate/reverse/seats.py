@@ -8,7 +8,7 @@ from bridge.protocol.errors import RpcError, WrongEra
 from bridge.protocol.interfaces import Caller
 from bridge.state.quota import Quota
 from bridge.translate.context import Context
-from bridge.translate.reverse.call import Call
+from bridge.translate.reverse.call import HeldCall
 from bridge.translate.reverse.client import Client
 from bridge.translate.reverse.lane import Lane
 from bridge.translate.reverse.listeners import Listeners
@@ -74,7 +74,7 @@ class Seat:
         if not self.guests and (self.owner is None or not self.lanes):
             self.close()
 
-    async def lane_for(self, call: Call) -> Lane:
+    async def lane_for(self, call: HeldCall) -> Lane:
         """An open session for this call, to be given back."""
         habit, caller, alone = self._seats.habit, call.caller, self._pooled and call.may_ask
         if not (call.may_ask and "roots" in call.client.capabilities) or habit.keeps_roots is False:

@@ -24,7 +24,7 @@ from bridge.protocol.modern import SUPPORTED, dress, legacy_request, own_request
 from bridge.protocol.raw import TRUE, Fields, as_array, as_object, as_string, fields, given, without
 from bridge.state.sealing import Seal
 from bridge.translate.context import Context
-from bridge.translate.reverse.call import Call
+from bridge.translate.reverse.call import HeldCall
 from bridge.translate.reverse.client import Client, Clients
 from bridge.translate.reverse.lane import Lane
 from bridge.translate.reverse.listeners import Listener
@@ -51,12 +51,12 @@ class Reverse:
         client = self._clients.of(request.meta)
         if request.method in names.MAY_ASK and given(request.params, "requestState"):
             return await self._resume(request, caller, client, sink)
-        call = Call(request, caller, client, sink)
+        call = HeldCall(request, caller, client, sink)
         return await (self._parking.begin(call, self._run) if call.may_ask else self._run(call))
 
     async def in_rounds(self, run: Runner, request: Request, caller: Caller) -> Fields:
         """For other work than a legacy server's call. The questions that it puts become round trips all the same."""
-        return await self._parking.begin(Call(request, caller, self._clients.of(request.meta), DEAF), run)
+        return await self._parking.begin(HeldCall(request, caller, self._clients.of(request.meta), DEAF), run)
 
     async def _resume(self, request: Request, caller: Caller, client: Client, sink: Sink) -> Fields:
         discover = own_request(names.DISCOVER, request)
@@ -68,7 +68,7 @@ class Reverse:
                 await self.call(discover, caller, DEAF)
         return await self._parking.resume(ticket, request, client, sink)
 
-    async def _run(self, call: Call) -> Fields:
+    async def _run(self, call: HeldCall) -> Fields:
         seat, method = self._seats.take(call.client, call.caller), call.request.method
         try:
             if method == names.LISTEN:
@@ -96,13 +96,13 @@ class Reverse:
         assert lane.session.greeting
         return dress(method, result, lane.session.greeting.info, self._settings.ttl_ms)
 
-    async def _discover(self, call: Call, lane: Lane) -> Fields:
+    async def _discover(self, call: HeldCall, lane: Lane) -> Fields:
         await lane.session.vouch(call.caller, self._context.server.accepted)
         greeting = await lane.session.ready(call.caller)
         offered = self._context.offer(greeting, call.client.hello)
         return greeting.rest | fields(supportedVersions=SUPPORTED, capabilities=offered)
 
-    async def _relay(self, call: Call, lane: Lane) -> Fields:
+    async def _relay(self, call: HeldCall, lane: Lane) -> Fields:
         request = legacy_request(call.request)
         if request.method in names.MAY_ASK:
             request.params = without(request.params, *_UNMEANT)
@@ -120,7 +120,7 @@ class Reverse:
         result.pop("resultType", None)  # from a legacy server it means nothing
         return convert_result(request.method, result, call.client.hello.revision, self._context.ledger.lost)
 
-    async def _with_consent(self, request: Request, call: Call, lane: Lane) -> Fields:
+    async def _with_consent(self, request: Request, call: HeldCall, lane: Lane) -> Fields:
         """Error -32042 refuses a call until the user has opened some pages, and asks for the call again after that."""
         for rounds_left in range(self._settings.max_rounds, -1, -1):
             try:
@@ -132,7 +132,7 @@ class Reverse:
                     await self._ask_consent(error, call)
         raise OverLimit("The server asks for too many rounds of input", self._settings.max_rounds, "max_rounds")
 
-    async def _ask_consent(self, refusal: PeerError, call: Call) -> None:
+    async def _ask_consent(self, refusal: PeerError, call: HeldCall) -> None:
         listed = as_array((as_object(refusal.data) or {}).get("elicitations")) or []
         pages = [(as_object(page) or {}) | fields(mode="url") for page in listed[: self._settings.max_questions]]
         if not pages:
@@ -145,7 +145,7 @@ class Reverse:
         if any(as_string(answer.get("action")) != "accept" for answer in answers):
             raise RpcError(INTERNAL_ERROR, f"The user did not agree to open the server's page: {refusal.message}")
 
-    async def _listen(self, call: Call, seat: Seat) -> Fields:
+    async def _listen(self, call: HeldCall, seat: Seat) -> Fields:
         wanted, caller, most = Interests.read(call.request.params), call.caller, self._settings.max_subscriptions
         if len(wanted.uris.union(seat.listeners.watchlist.uris)) > most:
             raise OverLimit("Too many subscriptions", most, "max_subscriptions")

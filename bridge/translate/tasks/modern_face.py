@@ -94,14 +94,14 @@ class _Watch:
 
     def notify(self, method: str, params: Fields) -> None:
         if method != names.ACKNOWLEDGED:
-            return self._sink.notify(method, params)
+            self._sink.notify(method, params)
+            return
         self._sink.notify(method, wire.watching(params, [task.id for task in self._watchers]))
         for task, watcher in self._watchers.items():
             task.watchers.add(watcher)
             if task.status == "working":
                 self._told[task] = _state(task)
             watcher()  # a client that does not poll would never learn what happened before it listened
-        return None
 
     def _tell(self, task: Task) -> None:
         if (state := _state(task)) != self._told.get(task):

@@ -8,7 +8,7 @@ from bridge.protocol.interfaces import Call, Caller, Deaf, Request, Sink
 from bridge.protocol.modern import result_type
 from bridge.protocol.raw import Fields, meta_of, with_meta
 from bridge.translate.context import Context, demanded_extensions
-from bridge.translate.reverse.call import Call as HeldCall
+from bridge.translate.reverse.call import HeldCall
 from bridge.translate.reverse.parking import Runner
 from bridge.translate.tasks import wire
 from bridge.translate.tasks.ownership import Ownership

@@ -102,22 +102,23 @@ class Poller(Deaf):
 
     def _take(self, state: Fields) -> None:
         if self._outcome is not None:
-            return None
+            return
         self._take_hints(state)
         if wire.status_of(state) in wire.TERMINAL:
             self._ended = True
-            return self._end(_outcome(state))
+            self._end(_outcome(state))
+            return
         requests = as_object(state.get("inputRequests")) or {}
         for key, relay in self._relayed.items():
             if relay and key not in requests:  # the server no longer waits for it
                 relay.cancel()
                 self._relayed[key] = None
         if len(self._relayed.keys() | requests.keys()) > (most := self._context.settings.max_questions):
-            return self._end(OverLimit("The server asks too many questions in one task", most, "max_questions"))
+            self._end(OverLimit("The server asks too many questions in one task", most, "max_questions"))
+            return
         for key in requests:
             if key not in self._relayed:
                 self._relayed[key] = self._jobs.start(self._relay(key, {key: requests[key]}))
-        return None
 
     async def _relay(self, key: str, request: Fields) -> None:
         capabilities = load(self._call.meta[names.CAPABILITIES_KEY])
