@@ -60,13 +60,6 @@ async def hang_up(job):
     await asyncio.wait([job])
 
 
-async def until(condition):
-    """For what the bridge does without telling anybody."""
-    async with asyncio.timeout(20):
-        while not await condition():
-            await asyncio.sleep(0.01)
-
-
 def head(client, body=b"", method="POST", version="1.1", headers=None, about=None):
     sent = {"Host": "localhost", "Content-Length": len(body)} | client.headers_for(about or message("ping"))
     lines = "".join(f"{name}: {value}\r\n" for name, value in (sent | (headers or {})).items())

@@ -3,8 +3,8 @@
 import json
 import tracemalloc
 
-from tests.front.support import head, posted, socket_to, started, still_serves, until, wire
-from tests.kit.words import NEW, soon, text
+from tests.front.support import head, posted, socket_to, started, still_serves, wire
+from tests.kit.words import NEW, soon, text, until
 
 
 async def response_on(reader):

@@ -9,19 +9,10 @@ import sys
 import pytest
 from yarl import URL
 
-from tests.front.support import (
-    HTTP_FRONTS,
-    STDIO_FRONTS,
-    TRACKED,
-    head,
-    socket_to,
-    started,
-    still_serves,
-    until,
-)
+from tests.front.support import HTTP_FRONTS, STDIO_FRONTS, TRACKED, head, socket_to, started, still_serves
 from tests.kit.client import Client
 from tests.kit.stage import PIPE
-from tests.kit.words import NEW, NS, OLD, form, message, soon, text
+from tests.kit.words import NEW, NS, OLD, form, message, soon, text, until
 
 CHILD = f"{OLD}/stdio"
 HELLO = message(

@@ -6,18 +6,8 @@ from multidict import CIMultiDict
 
 from bridge.auth.callers import identify
 from bridge.protocol.interfaces import LOCAL_USER, STRANGER
-from tests.front.support import (
-    SSE,
-    fetched,
-    hang_up,
-    posted,
-    settled,
-    started,
-    still_serves,
-    streaming,
-    until,
-)
-from tests.kit.words import NEW, OLD, elicit, message, soon, text
+from tests.front.support import SSE, fetched, hang_up, posted, settled, started, still_serves, streaming
+from tests.kit.words import NEW, OLD, elicit, message, soon, text, until
 
 CHALLENGE = 'Bearer resource_metadata="https://mcp.example/.well-known/oauth-protected-resource"'
 PING = message("ping", id="check")

@@ -2,8 +2,8 @@
 
 import pytest
 
-from tests.front.support import ASKABLE, fetched, hang_up, posted, settled, started, streaming, until
-from tests.kit.words import OLD, R3, elicit, form, message, soon, text
+from tests.front.support import ASKABLE, fetched, hang_up, posted, settled, started, streaming
+from tests.kit.words import OLD, R3, elicit, form, message, soon, text, until
 
 CHILD = f"{OLD}/stdio"
 CHANGING = {"tools": {"listChanged": True}}

@@ -3,6 +3,13 @@
 import asyncio
 import contextlib
 import json
+import os
+import shutil
+import socket
+import subprocess
+import sys
+
+import pytest
 
 from tests.kit.words import soon
 
@@ -26,3 +33,29 @@ async def address_of(bridge):
         if line.startswith(b"{") and (entry := json.loads(line))["event"] == "listening":
             return entry["mcp"]
     raise AssertionError("the bridge ended without listening")
+
+
+def installed(*names):
+    """The first of these programs. Without one the test is skipped, but in CI it fails."""
+    path = os.pathsep.join([os.environ.get("PATH", os.defpath), "/usr/sbin"])
+    if found := next(filter(None, (shutil.which(name, path=path) for name in names)), None):
+        return found
+    return (pytest.fail if os.environ.get("CI") else pytest.skip)(f"{names[0]} is not installed")
+
+
+def reserved_port():
+    """A socket that holds a loopback port, and refuses connections until it listens."""
+    held = socket.socket()
+    held.bind(("127.0.0.1", 0))
+    return held
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        return probe.getsockname()[1]
+
+
+def loaded_by(*modules):
+    """All that a new interpreter loads for these modules."""
+    code = f"import sys, {', '.join(modules)}; print(*sys.modules)"
+    return set(subprocess.check_output([sys.executable, "-c", code], text=True).split())

@@ -1,6 +1,7 @@
 """The protocol's vocabulary, written apart from the bridge's own."""
 
 import asyncio
+import inspect
 import json
 
 R1, R2, R3, OLD, NEW = "2024-11-05", "2025-03-26", "2025-06-18", "2025-11-25", "2026-07-28"
@@ -48,6 +49,13 @@ async def events(response):
 
 async def soon(awaitable):
     return await asyncio.wait_for(awaitable, PATIENCE)
+
+
+async def until(condition, seconds=PATIENCE):
+    """For what announces itself to nobody. The condition may be async."""
+    async with asyncio.timeout(seconds):
+        while not (await met if inspect.isawaitable(met := condition()) else met):
+            await asyncio.sleep(0.01)
 
 
 class Inbox:

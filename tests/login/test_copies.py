@@ -3,10 +3,10 @@
 import asyncio
 import stat
 import subprocess
-import sys
 
 import pytest
 
+from tests.kit.programs import loaded_by
 from tests.kit.words import NEW, OLD, soon
 
 DESKTOP = f"{OLD}/stdio"
@@ -111,6 +111,5 @@ async def test_serve_uses_no_stored_login_unless_asked(logged_in, stage, greets)
 
 
 def test_a_start_loads_no_login_library():
-    loaded = "import sys, bridge.cli.main, bridge.cli.stdio; print(*sys.modules)"
-    modules = subprocess.run([sys.executable, "-c", loaded], capture_output=True, text=True, check=True).stdout.split()
+    modules = loaded_by("bridge.cli.main", "bridge.cli.stdio")
     assert {"authlib", "cryptography", "filelock", "platformdirs", "truststore"}.isdisjoint(modules)

@@ -9,9 +9,8 @@ from bridge.protocol.interfaces import Transport
 from bridge.report.migration import report
 from bridge.report.page import render
 from bridge.report.snapshot import ClientRecord, Finding, ServerRecord, Snapshot, Who
-from tests.kit.programs import PIPE, running
+from tests.kit.programs import PIPE, installed, running
 from tests.kit.words import NEW, OLD, R1, R3
-from tests.ops.support import program
 
 _FLAGS = [
     *("--headless", "--disable-gpu", "--disable-quic", "--no-first-run", "--hide-scrollbars"),
@@ -24,7 +23,7 @@ _FLAGS = [
 
 async def browse(url, *flags):
     """The document as the browser holds it after loading, and the lines of its console."""
-    chromium = program("chromium", "chromium-browser", "google-chrome")
+    chromium = installed("chromium", "chromium-browser", "google-chrome")
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as profile:
         command = [chromium, *_FLAGS, f"--user-data-dir={profile}", "--enable-logging=stderr", "--dump-dom", *flags]
         async with running(*command, url, stdout=PIPE, stderr=PIPE) as process:

@@ -1,11 +1,6 @@
 """An operator's view of a bridge."""
 
-import os
-import shutil
-import socket
-
 import aiohttp
-import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
 from tests.kit.words import soon
@@ -29,17 +24,3 @@ async def metric(stage, name, **labels):
     families = text_string_to_metric_families(await (await get(stage.address / "metrics")).text())
     samples = [sample for family in families for sample in family.samples if sample.name == f"mcp_bridge_{name}"]
     return sum(sample.value for sample in samples if labels.items() <= sample.labels.items())
-
-
-def program(*names):
-    path = os.pathsep.join([os.environ.get("PATH", os.defpath), "/usr/sbin"])
-    if found := next(filter(None, (shutil.which(name, path=path) for name in names)), None):
-        return found
-    return (pytest.fail if os.environ.get("CI") else pytest.skip)(f"{names[0]} is not installed")
-
-
-def reserved_port():
-    """A socket that holds a loopback port, and refuses connections until it listens."""
-    held = socket.socket()
-    held.bind(("127.0.0.1", 0))
-    return held

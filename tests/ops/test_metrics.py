@@ -1,11 +1,9 @@
 """What /metrics counts."""
 
-import subprocess
-import sys
-
 import pytest
 from aiohttp import web
 
+from tests.kit.programs import loaded_by
 from tests.kit.words import NEW, OLD, elicit, form
 from tests.ops.support import get, metric, status
 
@@ -125,6 +123,5 @@ async def test_a_session_that_the_server_forgot_is_counted(connect, stage, clien
 
 @pytest.mark.parametrize("command", ["stdio", "serve"])
 def test_no_command_starts_with_the_rendering_loaded(command):
-    code = f"import sys, bridge.cli.main, bridge.cli.{command}; print(*sys.modules)"
-    loaded = set(subprocess.check_output([sys.executable, "-c", code], text=True).split())
+    loaded = loaded_by("bridge.cli.main", f"bridge.cli.{command}")
     assert loaded.isdisjoint({"prometheus_client", "jinja2", "bridge.report.migration", "bridge.report.masking"})

@@ -11,9 +11,9 @@ import trustme
 from yarl import URL
 
 from tests.kit.client import Client
-from tests.kit.programs import PIPE, running
+from tests.kit.programs import PIPE, installed, reserved_port, running
 from tests.kit.words import NEW, OLD, R1, soon, text
-from tests.ops.support import get, program, reserved_port
+from tests.ops.support import get
 
 MANUAL = (Path(__file__).parents[2] / "docs" / "operations.md").read_text("utf-8")
 LOCATION = re.search(r"```nginx\n(.*?)```", MANUAL, re.DOTALL)[1]
@@ -30,7 +30,7 @@ http {
 @pytest.fixture(params=["", "/"], ids=["prefix kept", "prefix stripped"])
 async def published(request, stage, tmp_path, monkeypatch):
     """The public address, and the server behind it."""
-    nginx, authority, trust = program("nginx"), trustme.CA(), ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+    nginx, authority, trust = installed("nginx"), trustme.CA(), ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
     authority.configure_trust(trust)
     authority.issue_cert("127.0.0.1").private_key_and_cert_chain_pem.write_to_path(tmp_path / "site.pem")
     monkeypatch.setattr(aiohttp.TCPConnector, "__init__", partialmethod(aiohttp.TCPConnector.__init__, ssl=trust))

@@ -10,8 +10,9 @@ from bridge.cli.options import UsageError
 from bridge.cli.serve import listening
 from bridge.config import ListenerSettings, ServerSettings
 from tests.kit.client import Client
+from tests.kit.programs import reserved_port
 from tests.kit.words import NEW, OLD, PATIENCE
-from tests.ops.support import get, metric, reserved_port
+from tests.ops.support import get, metric
 
 DIES = [sys.executable, "-ISc", "raise SystemExit(3)"]
 

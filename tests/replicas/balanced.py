@@ -8,7 +8,9 @@ import signal
 import aiohttp
 from yarl import URL
 
-from tests.replicas.fleet import SECRET, RedisServer, free_port, until
+from tests.kit.programs import free_port
+from tests.kit.words import until
+from tests.replicas.fleet import SECRET, RedisServer
 from tests.soak import wires
 from tests.soak.deployment import Deployment
 

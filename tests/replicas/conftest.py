@@ -1,8 +1,6 @@
-import os
-import shutil
-
 import pytest
 
+from tests.kit.programs import installed
 from tests.replicas.fleet import Fleet, RedisServer
 
 
@@ -11,8 +9,7 @@ async def store(request, tmp_path):
     if getattr(request, "param", "redis") == "memory":
         yield None
         return
-    if not shutil.which("redis-server"):
-        (pytest.fail if os.environ.get("CI") else pytest.skip)("redis-server is not installed")
+    installed("redis-server")
     await (store := RedisServer(tmp_path)).start()
     yield store
     await store.stop()

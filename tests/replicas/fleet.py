@@ -4,7 +4,6 @@ import asyncio
 import contextlib
 import itertools
 import os
-import socket
 import sys
 
 import aiohttp
@@ -14,22 +13,10 @@ from yarl import URL
 from bridge.cli.serve import listening
 from bridge.config import ListenerSettings, ServerSettings
 from tests.kit.client import Client
-from tests.kit.programs import PIPE, address_of, running
-from tests.kit.words import OLD, soon
+from tests.kit.programs import PIPE, address_of, free_port, running
+from tests.kit.words import OLD, soon, until
 
 SECRET = "a secret that the replicas share"
-
-
-def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        return probe.getsockname()[1]
-
-
-async def until(condition):
-    """For what happens in another process, and announces itself to nobody."""
-    async with asyncio.timeout(20):
-        while not await condition():
-            await asyncio.sleep(0.02)
 
 
 class RedisServer:

@@ -9,9 +9,9 @@ import pytest
 from redis.asyncio import Redis
 
 from bridge.state.store import Store
-from tests.kit.programs import PIPE, running
-from tests.kit.words import NEW, OLD, PATIENCE, R1, soon, text
-from tests.replicas.fleet import SECRET, until
+from tests.kit.programs import PIPE, loaded_by, running
+from tests.kit.words import NEW, OLD, PATIENCE, R1, soon, text, until
+from tests.replicas.fleet import SECRET
 
 DOWN = "cannot reach the store"
 
@@ -192,9 +192,7 @@ async def test_a_store_that_cannot_work_is_refused_in_one_line():
     assert "hunter2" not in no_secret + no_extra + no_store
 
 
-async def test_a_bridge_without_a_store_loads_none_of_this():
-    program = "import sys, bridge.cli.main, bridge.cli.serve; print(*sys.modules)"
-    async with running(sys.executable, "-c", program, stdout=PIPE) as process:
-        loaded = set((await soon(process.stdout.read())).decode().split())
+def test_a_bridge_without_a_store_loads_none_of_this():
+    loaded = loaded_by("bridge.cli.main", "bridge.cli.serve")
     assert "bridge.front.http" in loaded
     assert not loaded & {"redis", "cryptography", "bridge.cluster"}

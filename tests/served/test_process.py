@@ -1,11 +1,10 @@
 """The real command, with every log entry on."""
 
 import os
-import sys
 
 from yarl import URL
 
-from tests.kit.programs import PIPE, address_of, running
+from tests.kit.programs import PIPE, address_of, loaded_by, running
 from tests.kit.stage import BRIDGE
 from tests.kit.words import NEW, OLD, soon
 from tests.served.support import ALICE, AUDIENCE, BOB, KEYS, fetch, knock
@@ -39,8 +38,6 @@ async def test_the_trace_masks_every_key_and_chosen_header(stage, tmp_path):
     assert "plain" in said and "secret-" not in said
 
 
-async def test_keys_alone_load_no_library_for_tokens():
-    code = "import sys, bridge.cli.serve, bridge.auth.served.gate; print(*sys.modules)"
-    async with running(sys.executable, "-c", code, stdout=PIPE) as python:
-        loaded = set((await soon(python.stdout.read())).decode().split())
+def test_keys_alone_load_no_library_for_tokens():
+    loaded = loaded_by("bridge.cli.serve", "bridge.auth.served.gate")
     assert "aiohttp" in loaded and not loaded & {"joserfc", "authlib", "cryptography", "bridge.auth.served.relay"}

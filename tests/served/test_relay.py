@@ -5,8 +5,8 @@ from aiohttp import web
 
 from bridge.auth.served.advertised import mismatch
 from bridge.config import ServerSettings
-from tests.front.support import SSE, until
-from tests.kit.words import NEW, OLD, R1
+from tests.front.support import SSE
+from tests.kit.words import NEW, OLD, R1, until
 from tests.served.support import fetch, knock, served
 
 RESOURCE = "/.well-known/oauth-protected-resource"

@@ -1,4 +1,3 @@
-import asyncio
 import subprocess
 import sys
 import textwrap
@@ -35,15 +34,3 @@ def alive():
             return False
 
     return check
-
-
-@pytest.fixture
-def until():
-    """Waits for a state of the system that sends no event."""
-
-    async def wait(condition, seconds=10):
-        async with asyncio.timeout(seconds):
-            while not condition():
-                await asyncio.sleep(0.01)
-
-    return wait

@@ -13,6 +13,7 @@ from structlog.testing import capture_logs
 
 from bridge.protocol.errors import Unreachable
 from bridge.system.process import Processes
+from tests.kit.words import until
 
 uvloop = pytest.importorskip("uvloop", reason="these children need a POSIX shell")
 
@@ -193,7 +194,7 @@ async def test_stop_ends_every_kind_of_descendant_and_spares_other_children(proc
 
 
 @on_both_loops
-async def test_what_a_crashed_child_leaves_is_ended_unasked(processes, alive, until):
+async def test_what_a_crashed_child_leaves_is_ended_unasked(processes, alive):
     child = await Child().start(processes, f"{stubborn('os.setsid()')} & cat")
     orphan = int(await child.line())
     os.kill(child.process.pid, signal.SIGKILL)
@@ -211,7 +212,7 @@ async def test_a_cancelled_stop_goes_on(processes, alive):
 
 
 @on_both_loops
-async def test_a_start_cancelled_at_any_step_leaves_no_process_and_calls_nothing(processes, until):
+async def test_a_start_cancelled_at_any_step_leaves_no_process_and_calls_nothing(processes):
     await (await Child().start(processes, ["cat"])).process.stop()
     before = children()
     for steps in range(1, 100):

@@ -6,6 +6,8 @@ import sys
 import psutil
 import pytest
 
+from tests.kit.words import until
+
 pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="Windows has job objects instead")
 
 BRIDGE = """
@@ -33,7 +35,7 @@ def reaper_of(bridge):
     return reaper
 
 
-async def test_whole_trees_end_when_the_bridges_group_is_killed(program, alive, until):
+async def test_whole_trees_end_when_the_bridges_group_is_killed(program, alive):
     bridge = program(BRIDGE, start_new_session=True)
     daemon = "import os, time; os.fork() and os._exit(0); os.setsid(); print(os.getpid(), flush=True); time.sleep(60)"
     pids = [
@@ -48,7 +50,7 @@ async def test_whole_trees_end_when_the_bridges_group_is_killed(program, alive, 
     await until(lambda: not any(map(alive, [*pids, reaper.pid])), 5)
 
 
-async def test_a_lost_reaper_is_replaced_and_told_of_earlier_children(program, alive, until):
+async def test_a_lost_reaper_is_replaced_and_told_of_earlier_children(program, alive):
     bridge = program(BRIDGE)
     first = start(bridge, "echo $$; exec sleep 60")
     lost = reaper_of(bridge)
