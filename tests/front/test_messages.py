@@ -52,8 +52,6 @@ async def test_a_message_of_64_mb_passes_both_ways(connect, client):
     long = "x" * 64 * 2**20
     call, run = await started(client, server, arguments={"text": long})
     arrived = run.params["arguments"]["text"] == long
-    if client.transport == "sse":  # the scripted client is too slow with one event of the full size
-        long = long[: 10 * 2**20]
     run.answer(content=[text(long)])
     returned = (await call.result())["content"] == [text(long)]
     assert arrived and returned  # compared apart, so that a failure does not print them

@@ -35,9 +35,12 @@ def event(payload, id=None):
 
 async def events(response):
     """Each event of a stream as a dict of its fields. A comment has the empty name."""
-    fields, pending = {}, b""
+    fields, pending = {}, bytearray()
     async for chunk in response.content.iter_any():
-        *lines, pending = (pending + chunk).split(b"\n")
+        pending += chunk
+        if b"\n" not in chunk:  # or a long line would be searched again for each chunk
+            continue
+        *lines, pending = pending.split(b"\n")
         for line in lines:
             if line:
                 name, _, value = line.decode().partition(":")
