@@ -11,7 +11,7 @@ from bridge.config import ListenerSettings, ServerSettings
 from bridge.front.desk import Desk
 from bridge.log import log
 from bridge.route.route import Route
-from bridge.system.process import Processes
+from bridge.system.children.process import Processes
 
 if TYPE_CHECKING:
     from bridge.cluster.replica import Replica

@@ -18,7 +18,7 @@ from bridge.protocol.revisions import MODERN
 from bridge.route.legacy import Client, LegacyView, WrappedView
 from bridge.state.catalog import PLAIN, Catalog, ToolFacts
 from bridge.state.sealing import Seal
-from bridge.system.process import Processes
+from bridge.system.children.process import Processes
 from bridge.translate.context import Context
 from bridge.translate.forward.session import Forward
 from bridge.translate.listening import keep_listening

@@ -17,7 +17,7 @@ from structlog.typing import EventDict
 
 from bridge.config import ServerSettings
 from bridge.log import log
-from bridge.system.outlet import Outlet
+from bridge.system.log_writer import LogWriter
 from bridge.system.redaction import library_message, summary, trace
 
 if TYPE_CHECKING:
@@ -27,23 +27,23 @@ LONGEST_VALUE = 4096  # characters
 _QUOTING = ("line", "reason", "error", "tool")
 """The fields that can hold another program's words. The rest are the bridge's own, such as links that must work."""
 
-_outlet: Outlet | None = None
+_writer: LogWriter | None = None
 _servers: list[ServerSettings] = []
 
 
 def configure(level: str, servers: Sequence[ServerSettings] = ()) -> None:
-    global _outlet
+    global _writer
     _servers[:] = servers
     render = _readable if os.isatty(2) else _as_json
 
     def describe_loss(count: int) -> str:
         return render(None, "", _prepare(None, "warning", {"event": "log entries dropped", "count": count}))
 
-    outlet = _outlet = _outlet or Outlet(2, describe_loss)
+    writer = _writer = _writer or LogWriter(2, describe_loss)
     structlog.configure(
         processors=[structlog.contextvars.merge_contextvars, _prepare, render],
         wrapper_class=structlog.make_filtering_bound_logger(level),
-        logger_factory=lambda *_: outlet,
+        logger_factory=lambda *_: writer,
         cache_logger_on_first_use=True,
     )
     # Below this level the libraries describe traffic, aiohttp's access log included.
@@ -64,8 +64,8 @@ def mask() -> "Mask":
 
 def flush() -> None:
     """Wait for the log to be written, for a second at most."""
-    if _outlet:
-        _outlet.flush(1.0)
+    if _writer:
+        _writer.flush(1.0)
 
 
 class _Libraries(logging.Handler):

@@ -1,1 +1,1 @@
-"""Connectors to a server: HTTP, HTTP+SSE and child processes."""
+"""Links to a server, and the search for its era."""

@@ -33,8 +33,9 @@ from bridge.protocol.raw import Fields
 from bridge.protocol.revisions import NEWEST, NEWEST_LEGACY, Revision
 from bridge.report.ledger import Ledger
 from bridge.state.catalog import Catalog
-from bridge.system.process import Processes
-from bridge.upstream.connectors import ChildConnector, Connector, Modern
+from bridge.system.children.process import Processes
+from bridge.upstream.child.connector import ChildConnector
+from bridge.upstream.connector import Connector, Modern
 from bridge.upstream.probe import settled
 from bridge.upstream.session import LegacySession
 
@@ -47,7 +48,7 @@ _PROMPT_SECONDS = 0.5
 def _connector_for(settings: ServerSettings, catalog: Catalog, processes: Processes) -> Connector:
     if settings.url is None:
         return ChildConnector(settings, processes)
-    from bridge.upstream.http_connector import HttpConnector  # aiohttp takes a third of a start
+    from bridge.upstream.http.connector import HttpConnector  # aiohttp takes a third of a start
 
     return HttpConnector(settings, catalog)
 

@@ -5,8 +5,8 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 from jsonschema import Draft202012Validator
 
+from bridge.protocol.convert.answers import answer_fault
 from bridge.protocol.convert.capabilities import client_capabilities, server_capabilities
-from bridge.protocol.convert.faults import answer_fault
 from bridge.protocol.convert.questions import required_capability
 from bridge.protocol.convert.schemas import needs_wrapping
 from bridge.protocol.errors import RpcError

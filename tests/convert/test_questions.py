@@ -1,6 +1,6 @@
 import pytest
 
-from bridge.protocol.convert.faults import answer_fault
+from bridge.protocol.convert.answers import answer_fault
 from bridge.protocol.convert.questions import required_capability
 from bridge.protocol.raw import raw
 from tests.convert.support import ELICIT, IMAGE, JUL26, NOV24, ROOTS, SAMPLE, answer, opened, question, text

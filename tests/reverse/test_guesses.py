@@ -120,7 +120,7 @@ async def test_a_pool_keeps_no_question_for_the_next_caller(connect, stage):
 
 
 async def test_a_question_that_rode_an_abandoned_call_rides_the_waiting_one_too(connect, monkeypatch):
-    monkeypatch.setattr("bridge.translate.reverse.questions._SECOND_GUESS", 0.0001)
+    monkeypatch.setattr("bridge.translate.reverse.switchboard._SECOND_GUESS", 0.0001)
     client, server = await connect(NEW, CHILD)
     (abandoned, _), (waiting, run) = await start(client, server, "first"), await start(client, server, "second")
     asked = run.ask(ELICIT, **form("Sure?"))

@@ -8,7 +8,7 @@ from pydantic import ValidationError
 
 from bridge.cli.options import UsageError
 from bridge.config import ServerSettings
-from bridge.system.command import environment
+from bridge.system.children.command import environment
 from tests.front.support import SSE
 from tests.kit.words import NEW, OLD
 from tests.served.support import ALICE, BOB, KEYS, fetch, knock, served

@@ -3,7 +3,7 @@ import logging
 import structlog
 from structlog.testing import LogCapture
 
-from bridge.system.chatter import BURST, LONGEST_LINE, PER_SECOND, TAIL, Chatter
+from bridge.system.children.chatter import BURST, LONGEST_LINE, PER_SECOND, TAIL, Chatter
 
 
 class Rig:

@@ -14,7 +14,7 @@ BRIDGE = """
     from bridge.system.init import fork_if_init
     fork_if_init()
     from bridge.system import runtime
-    from bridge.system.process import Processes
+    from bridge.system.children.process import Processes
 
     async def main(stop):
         processes = Processes()

@@ -4,7 +4,7 @@ import pytest
 from hypothesis import example, given
 from hypothesis import strategies as st
 
-from bridge.system.launchers import LINE, prepare
+from bridge.system.children.launchers import LINE, prepare
 
 
 @pytest.fixture(scope="module")

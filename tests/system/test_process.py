@@ -12,7 +12,7 @@ import pytest
 from structlog.testing import capture_logs
 
 from bridge.protocol.errors import Unreachable
-from bridge.system.process import Processes
+from bridge.system.children.process import Processes
 from tests.kit.words import until
 
 uvloop = pytest.importorskip("uvloop", reason="these children need a POSIX shell")

@@ -13,7 +13,7 @@ pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="Windows has job
 BRIDGE = """
     import asyncio, os, sys
     from bridge.system import runtime
-    from bridge.system.process import Processes
+    from bridge.system.children.process import Processes
 
     async def main(stop):
         processes = Processes()

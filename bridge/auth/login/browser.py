@@ -24,7 +24,7 @@ from bridge.auth.login.tokens import TokenEndpoint, declined
 from bridge.auth.login.web import Web
 from bridge.config import LoginSettings
 from bridge.log import log
-from bridge.system.command import environment
+from bridge.system.children.command import environment
 
 _PATH = "/oauth/callback"
 _PAGE_HEADERS = {"Cache-Control": "no-store", "X-Content-Type-Options": "nosniff"}

@@ -29,8 +29,8 @@ from bridge.protocol.raw import as_array, as_object, as_string, load
 from bridge.protocol.revisions import REVISIONS
 from bridge.route.tools import ToolFilter
 from bridge.system import logs, runtime
-from bridge.system.chatter import TAIL
-from bridge.system.process import Processes
+from bridge.system.children.chatter import TAIL
+from bridge.system.children.process import Processes
 
 _IMPATIENT = {"start_timeout": 60, "call_timeout": 30}
 """Defaults for a command that a person waits for."""

@@ -11,7 +11,7 @@ from bridge.protocol.interfaces import DEAF, LOCAL_USER, Request, Transport
 from bridge.protocol.raw import Fields, Json, as_array, as_string, fields, raw
 from bridge.protocol.revisions import NEWEST_LEGACY
 from bridge.state.catalog import Catalog
-from bridge.system.process import Processes
+from bridge.system.children.process import Processes
 from bridge.upstream.server import Server
 from bridge.upstream.session import LegacySession
 

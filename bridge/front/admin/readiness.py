@@ -13,7 +13,7 @@ from bridge.config import ServerSettings
 from bridge.jobs import SharedAttempt
 from bridge.protocol.errors import Unreachable
 from bridge.report.ledger import Ledger
-from bridge.system.command import environment
+from bridge.system.children.command import environment
 from bridge.system.network import ADDRESS_FIX, proxy_for
 from bridge.timers import wait_at_most
 

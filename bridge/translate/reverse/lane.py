@@ -17,8 +17,8 @@ from bridge.translate.durable import DurableSession
 from bridge.translate.reverse.call import HeldCall
 from bridge.translate.reverse.client import Client
 from bridge.translate.reverse.listeners import Listeners, Subscriptions
-from bridge.translate.reverse.questions import Switchboard
 from bridge.translate.reverse.roots import Habit, Roots
+from bridge.translate.reverse.switchboard import Switchboard
 
 _LEVELS = list(names.SEVERITY)
 _SET_LEVEL_SECONDS = 2

@@ -15,7 +15,7 @@ from bridge.config import Limits
 from bridge.jobs import cancel_reason
 from bridge.log import log
 from bridge.protocol import names
-from bridge.protocol.convert.faults import answer_fault
+from bridge.protocol.convert.answers import answer_fault
 from bridge.protocol.errors import INTERNAL_ERROR, INVALID_PARAMS, RpcError, UpstreamFailure, WrongEra
 from bridge.protocol.interfaces import Caller, Request, Sink
 from bridge.protocol.modern import INPUT_REQUIRED

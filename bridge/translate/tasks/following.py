@@ -12,7 +12,7 @@ from bridge.protocol.modern import COMPLETE, without_meta_key
 from bridge.protocol.raw import Fields, Json, fields, without
 from bridge.protocol.revisions import Revision
 from bridge.translate.tasks import wire
-from bridge.translate.tasks.patience import briefly, persist
+from bridge.translate.tasks.persistence import briefly, persist
 from bridge.translate.tasks.task import Task
 
 

@@ -10,7 +10,7 @@ from bridge.system.descriptors import write_all
 CAPACITY = MIB  # bytes that may wait, besides those being written
 
 
-class Outlet:
+class LogWriter:
     def __init__(self, fd: int, describe_loss: Callable[[int], str]) -> None:
         self._fd, self._describe_loss = fd, describe_loss
         self._changed = threading.Condition()  # reentrant, as a finalizer may log in the middle of anything

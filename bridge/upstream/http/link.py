@@ -12,7 +12,7 @@ from bridge.protocol.message import Message, from_server, own_id
 from bridge.protocol.raw import fields
 from bridge.report.trace import tracer
 from bridge.system.network import TRANSPORT_ERRORS, read_at_most
-from bridge.upstream.endpoint import PATH_FIX, Endpoint, excerpt, relayed_headers, status_of
+from bridge.upstream.http.endpoint import PATH_FIX, Endpoint, excerpt, relayed_headers, status_of
 from bridge.upstream.link import Link, Links
 from bridge.upstream.pending import Pending
 

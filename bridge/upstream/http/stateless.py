@@ -9,8 +9,8 @@ from bridge.protocol.message import write_notification
 from bridge.protocol.raw import Fields, as_string
 from bridge.protocol.trace_context import with_context
 from bridge.state.catalog import Catalog
-from bridge.upstream.endpoint import Cookies, Endpoint
-from bridge.upstream.http import POST_HEADERS, HttpLink, is_event_stream, let_go
+from bridge.upstream.http.endpoint import Cookies, Endpoint
+from bridge.upstream.http.link import POST_HEADERS, HttpLink, is_event_stream, let_go
 from bridge.upstream.link import Links
 from bridge.upstream.pending import Pending
 

@@ -7,15 +7,15 @@ from collections.abc import Callable, Mapping, Sequence
 from bridge.jobs import Jobs
 from bridge.log import log
 from bridge.protocol.errors import Unreachable
-from bridge.system.child_pipes import ChildPipes
-from bridge.system.command import check, environment, explain
+from bridge.system.children.command import check, environment, explain
+from bridge.system.children.pipes import ChildPipes
 from bridge.timers import wait_at_most
 
 if sys.platform == "win32":
-    from bridge.system.windows import Keeper, Tree
+    from bridge.system.children.windows import Keeper, Tree
 else:
-    from bridge.system.posix import Keeper
-    from bridge.system.tree import Tree
+    from bridge.system.children.posix import Keeper
+    from bridge.system.children.tree import Tree
 
 GRACE = 2.0
 """Seconds from the end of a child's input to TERM, and from TERM to KILL."""

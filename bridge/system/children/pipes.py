@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import cast
 
 from bridge.log import log
-from bridge.system.chatter import Chatter
+from bridge.system.children.chatter import Chatter
 
 _STDIN, _STDOUT, _STDERR = range(3)
 

@@ -8,14 +8,14 @@ from bridge.protocol.interfaces import Audience, Caller
 from bridge.protocol.raw import Fields
 from bridge.protocol.revisions import NEWEST
 from bridge.state.catalog import Catalog
-from bridge.upstream.connectors import Connector
-from bridge.upstream.endpoint import PATH_FIX, Endpoint
+from bridge.upstream.connector import Connector
+from bridge.upstream.http.endpoint import PATH_FIX, Endpoint
+from bridge.upstream.http.sse import SseLink
+from bridge.upstream.http.stateless import StatelessLink
+from bridge.upstream.http.streamable import StreamableLink
 from bridge.upstream.link import Link
 from bridge.upstream.probe import probe, race
 from bridge.upstream.session import LegacySession, initialize
-from bridge.upstream.sse import SseLink
-from bridge.upstream.stateless import StatelessLink
-from bridge.upstream.streamable import StreamableLink
 
 
 class HttpConnector(Connector):

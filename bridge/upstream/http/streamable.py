@@ -14,11 +14,11 @@ from bridge.protocol.interfaces import Audience, Caller, Request
 from bridge.protocol.revisions import Feature
 from bridge.protocol.trace_context import with_context
 from bridge.timers import wait_at_most
-from bridge.upstream.endpoint import Endpoint
-from bridge.upstream.http import POST_HEADERS, is_event_stream, let_go
+from bridge.upstream.http.endpoint import Endpoint
+from bridge.upstream.http.link import POST_HEADERS, is_event_stream, let_go
+from bridge.upstream.http.stateful import StatefulLink
 from bridge.upstream.link import Links
 from bridge.upstream.pending import Pending
-from bridge.upstream.stateful import StatefulLink
 
 _RESUME_ATTEMPTS = 3
 _RESUME_MS = 100

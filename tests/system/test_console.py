@@ -10,11 +10,11 @@ pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="sockets and ter
 
 ECHO = """
     import asyncio, sys
-    from bridge.system import pipes, runtime
+    from bridge.system import console as streams, runtime
 
-    pipes.PAUSE_ABOVE, pipes.RESUME_BELOW, pipes._PATIENCE, pipes._CHECK_EVERY = 2**20, 2**19, 0.5, 0.05
+    streams.PAUSE_ABOVE, streams.RESUME_BELOW, streams._PATIENCE, streams._CHECK_EVERY = 2**20, 2**19, 0.5, 0.05
     if "threads" in sys.argv:
-        pipes._pollable = lambda fd: False
+        streams._pollable = lambda fd: False
 
     async def main(stop):
         most = 0
@@ -22,7 +22,7 @@ ECHO = """
         def echo(data):
             nonlocal most
             console.write(data)
-            if most <= pipes.PAUSE_ABOVE < console.backlog:
+            if most <= streams.PAUSE_ABOVE < console.backlog:
                 print("full", flush=True)
             most = max(most, console.backlog)
 
@@ -30,11 +30,11 @@ ECHO = """
             print(why, flush=True)
             stop.set()
 
-        console = pipes.Console(echo, lambda: ended("end"), lambda: ended("broken"))
+        console = streams.Console(echo, lambda: ended("end"), lambda: ended("broken"))
         print("open", flush=True)
         await stop.wait()
         await console.close()
-        return int(most > pipes.PAUSE_ABOVE + pipes.CHUNK)
+        return int(most > streams.PAUSE_ABOVE + streams.CHUNK)
 
     sys.exit(asyncio.run(main(asyncio.Event())) if "asyncio" in sys.argv else runtime.run(main))
 """

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from ctypes import wintypes
 
 from bridge.log import log
-from bridge.system.launchers import prepare
+from bridge.system.children.launchers import prepare
 
 assert sys.platform == "win32"
 

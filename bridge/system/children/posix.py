@@ -15,8 +15,8 @@ from bridge.timers import wait_at_most
 
 assert sys.platform != "win32"
 
-from bridge.system.reaper import WAITING_ROOM  # noqa: E402 - these do not exist for Windows
-from bridge.system.tree import MARKS, Tree, survey  # noqa: E402
+from bridge.system.children.reaper import WAITING_ROOM  # noqa: E402 - these do not exist for Windows
+from bridge.system.children.tree import MARKS, Tree, survey  # noqa: E402
 
 
 class Keeper:
@@ -94,7 +94,7 @@ class Keeper:
 
     async def _start_reaper(self) -> None:
         here = Path(__file__).absolute()
-        import_path = [str(here.parents[2]), *map(os.path.abspath, sys.path)]
+        import_path = [str(here.parents[3]), *map(os.path.abspath, sys.path)]
         # It has its own session, to outlive a signal to the bridge's group, and holds none of the client's pipes.
         try:
             _, self._reaper = await asyncio.get_running_loop().subprocess_exec(

@@ -30,7 +30,7 @@ def main() -> None:
 
 
 def _end(roots: dict[str, int]) -> None:
-    from bridge.system.tree import Tree, survey
+    from bridge.system.children.tree import Tree, survey
 
     trees = [Tree(mark) for mark in roots]
     for tree in trees:

@@ -1,4 +1,4 @@
-"""A server that is a child process, with one message to a line."""
+"""The link to a child process, with one message to a line."""
 
 import asyncio
 import os
@@ -15,7 +15,7 @@ from bridge.protocol.raw import Fields
 from bridge.report.trace import tracer
 from bridge.state.quota import Quota
 from bridge.system import logs
-from bridge.system.process import Process, Processes
+from bridge.system.children.process import Process, Processes
 from bridge.upstream.link import Link, Links
 from bridge.upstream.pending import Pending
 

@@ -1,7 +1,6 @@
-"""How a link to a server comes about: in general, and for a command."""
+"""How a link to a server that is a command comes about."""
 
 import asyncio
-from abc import ABC, abstractmethod
 from contextlib import suppress
 from functools import partial
 
@@ -14,52 +13,13 @@ from bridge.protocol.interfaces import DEAF, Audience, Caller, Request
 from bridge.protocol.raw import Fields
 from bridge.protocol.revisions import NEWEST
 from bridge.state.quota import Quota
-from bridge.system.process import Processes
-from bridge.timers import Patience
-from bridge.upstream.child import ChildLink
-from bridge.upstream.link import Link, Links
-from bridge.upstream.personal import PersonalChildren
+from bridge.system.children.process import Processes
+from bridge.upstream.child.link import ChildLink
+from bridge.upstream.child.personal import PersonalChildren
+from bridge.upstream.connector import Connector, Modern
+from bridge.upstream.link import Link
 from bridge.upstream.probe import probe, race
 from bridge.upstream.session import LegacySession, initialize
-
-Modern = Link | PersonalChildren
-
-
-class Connector(ABC):
-    def __init__(self, settings: ServerSettings) -> None:
-        self._settings, self._links = settings, Links(settings)
-        self.patience = Patience()
-        self.revision = NEWEST
-        """In which the bridge speaks to a modern server."""
-
-    @abstractmethod
-    async def modern(self, caller: Caller) -> Modern:
-        """A link to a server that is known to be modern."""
-
-    @abstractmethod
-    async def legacy(self, hello: Hello, caller: Caller, audience: Audience) -> LegacySession:
-        """A session with a server that is thought to be legacy."""
-
-    @abstractmethod
-    async def either(self, hello: Hello, meta: Fields, caller: Caller, audience: Audience) -> Modern | LegacySession:
-        """Whichever of the two the server turns out to give. `meta` describes the client to a modern one."""
-
-    @abstractmethod
-    def accepted(self, caller: Caller) -> bool:
-        """Whether the server took this credential in the last minute."""
-
-    async def seems_protected(self, meta: Fields, caller: Caller) -> bool:
-        """Whether the server would want a credential that this caller lacks."""
-        return False
-
-    def count_sessions(self) -> int:
-        return sum(not link.revision.modern for link in self._links.open)
-
-    def count_children(self) -> int:
-        return 0
-
-    async def close(self) -> None:
-        await self._links.close()
 
 
 class ChildConnector(Connector):
