@@ -12,7 +12,7 @@ import trustme
 
 from bridge import NAME
 from bridge.cli.serve import listening
-from bridge.front.mount import path_of
+from bridge.front.http.mount import path_of
 from docs.generate import TABLES, current
 from tests.config.support import EXAMPLE, lists, run, settings
 from tests.kit.client import Client

@@ -13,10 +13,10 @@ from bridge.auth.served.errors import BadSetup
 from bridge.cli.options import UsageError
 from bridge.cli.wiring import open_desks, replica_for
 from bridge.config import ListenerSettings, ServerSettings
-from bridge.front.admin.readiness import obstacle
-from bridge.front.connections import Connections
-from bridge.front.http import HttpFront, is_private
-from bridge.front.mount import path_of
+from bridge.front.http.connections import Connections
+from bridge.front.http.handler import HttpFront, is_private
+from bridge.front.http.mount import path_of
+from bridge.front.http.readiness import obstacle
 from bridge.log import log
 
 _FLUSH_SECONDS = 0.5
@@ -77,7 +77,7 @@ async def listening(
     replica = replica_for(listener)
     async with open_desks(*servers, replica=replica) as desks, AsyncExitStack() as ports:
         try:
-            front = HttpFront(listener, desks, left_out or {})
+            front = HttpFront(listener, desks, replica.keepers if replica else {}, left_out or {})
         except BadSetup as error:
             raise UsageError(str(error)) from None
         if replica:

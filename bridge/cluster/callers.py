@@ -4,13 +4,13 @@ from collections.abc import Callable
 from functools import partial
 
 from bridge.cluster.directory import Directory, Elsewhere, Holding
+from bridge.cluster.store import StoreDown
+from bridge.cluster.vault import Vault
 from bridge.protocol.errors import Interrupted
 from bridge.protocol.interfaces import Call, Caller, Request, Sink
 from bridge.protocol.raw import Fields, as_string
 from bridge.route.route import Route
 from bridge.state.sealing import Seal
-from bridge.state.store import StoreDown
-from bridge.state.vault import Vault
 from bridge.timers import IdleTimer
 
 _GROUP_DIGITS = 4

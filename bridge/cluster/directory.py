@@ -5,10 +5,11 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import NamedTuple
 
+from bridge.cluster.store import REPLICA, Store, StoreDown
+from bridge.cluster.vault import Vault
 from bridge.jobs import Jobs
 from bridge.protocol.errors import RpcError
-from bridge.state.store import REPLICA, Store, StoreDown
-from bridge.state.vault import Vault
+from bridge.timers import wait_at_most
 
 # Each script is one step for the store, so two replicas never both win. ARGV[1] is the replica that runs it.
 _FIND = f"""
@@ -103,9 +104,7 @@ class Directory:
 
     async def _renew_all(self) -> None:
         while True:
-            with suppress(TimeoutError):
-                async with asyncio.timeout(self._period):
-                    await self._due.wait()
+            await wait_at_most(self._period, self._due.wait())
             self._due.clear()
             for key in list(self._ended):
                 self._remove(key)

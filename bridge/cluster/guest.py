@@ -9,8 +9,8 @@ from multidict import CIMultiDict, CIMultiDictProxy
 
 from bridge.cluster.errands import Errand, Part
 from bridge.cluster.pipes import Broken, Pipe, Undelivered
-from bridge.front.stream import Stream
-from bridge.front.visit import Head, Visit
+from bridge.front.http.stream import Stream
+from bridge.front.http.visit import Head, Visit
 from bridge.report.trace import tracer
 from bridge.timers import Ticker
 

@@ -15,19 +15,20 @@ from bridge.cluster.directory import Directory, Elsewhere
 from bridge.cluster.errands import Errand
 from bridge.cluster.guest import Guest
 from bridge.cluster.pipes import Pipe, Pipes
-from bridge.cluster.records import Records
 from bridge.cluster.relay import relay
+from bridge.cluster.sessions import Records
+from bridge.cluster.store import Store, StoreDown
+from bridge.cluster.vault import Vault
 from bridge.front.desk import Desk
-from bridge.front.mount import Handler, Mount
-from bridge.front.sessions import UnknownSession
-from bridge.front.visit import Visit, refusal, request_id
+from bridge.front.http.sessions import UnknownSession
+from bridge.front.http.stream import Stream
+from bridge.front.http.visit import Handler, Visit, refusal, request_id
 from bridge.jobs import Backoff, Jobs
 from bridge.protocol import names
 from bridge.protocol.errors import RpcError, Unreachable
 from bridge.protocol.interfaces import Request
 from bridge.protocol.message import Message
-from bridge.state.store import Store, StoreDown
-from bridge.state.vault import Vault
+from bridge.timers import Ticker
 
 _HANDOVER_SECONDS = 10
 """How long a request waits for an owner to go, beyond the time that this has to finish its calls."""
@@ -43,9 +44,9 @@ class Keeper:
         self.relaying: set[Visit] = set()
         """The calls that a shutdown waits for."""
 
-    def around(self, mount: Mount) -> dict[str, Handler]:
-        self._handlers, self._keepalive = mount.handlers, mount.keepalive
-        return {path: partial(self._handle, path) for path in mount.handlers}
+    def around(self, handlers: dict[str, Handler], keepalive: Ticker[Stream]) -> dict[str, Handler]:
+        self._handlers, self._keepalive = handlers, keepalive
+        return {path: partial(self._handle, path) for path in handlers}
 
     async def _here(self, path: str, visit: Visit) -> web.StreamResponse:
         """Raises `Elsewhere`."""

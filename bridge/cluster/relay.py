@@ -8,8 +8,8 @@ from multidict import CIMultiDict
 from bridge.cluster.errands import Errand, Part
 from bridge.cluster.pipes import Broken, Closed, Pipe, Undelivered
 from bridge.front.desk import Desk
-from bridge.front.replays import asked_in
-from bridge.front.visit import Visit, last_event, request_id
+from bridge.front.http.replays import asked_in
+from bridge.front.http.visit import Visit, last_event, request_id
 from bridge.protocol.errors import Interrupted
 from bridge.protocol.framing import write_event
 from bridge.protocol.headers import JSON
@@ -58,7 +58,8 @@ async def _pump(pipe: Pipe, visit: Visit, desk: Desk, response: web.StreamRespon
         while True:
             part, events = Part.read(await pipe.receive())
             if part.kind == "end":
-                return await response.write_eof(events)
+                await response.write_eof(events)
+                return
             await response.write(events)
             with suppress(Undelivered, Broken):  # the end may have come meanwhile
                 await pipe.send(b"")

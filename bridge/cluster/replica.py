@@ -11,13 +11,14 @@ from bridge.cluster.errands import REPORT, Errand
 from bridge.cluster.keeper import Keeper
 from bridge.cluster.pipes import Broken, Pipe, Pipes, Undelivered
 from bridge.cluster.reports import Reports
+from bridge.cluster.store import Store, StoreDown
+from bridge.cluster.vault import Vault
 from bridge.front.desk import Desk
 from bridge.jobs import Jobs
 from bridge.log import log
 from bridge.report.ledger import snapshot_of
 from bridge.state.sealing import Seal
-from bridge.state.store import Store, StoreDown
-from bridge.state.vault import Vault
+from bridge.timers import wait_at_most
 
 _FLUSH_SECONDS = 1
 _POLL_SECONDS = 0.02
@@ -30,7 +31,7 @@ class Replica:
         self._jobs, self._guests = Jobs(), Jobs()
         self._pipes = Pipes(self._store, self._vault, self._accept)
         self._desks: list[Desk] = []
-        self._keepers: dict[str, Keeper] = {}
+        self.keepers: dict[str, Keeper] = {}
         self.reports = Reports(
             self._store, self._vault, self._pipes, lambda: snapshot_of([desk.ledger for desk in self._desks])
         )
@@ -43,7 +44,7 @@ class Replica:
         """A store that is down does not stop the start, since it may only be starting too."""
         self._desks = desks
         for desk in desks:
-            desk.keeper = self._keepers[desk.name] = Keeper(desk, self._store, self._vault, self._pipes, self._jobs)
+            self.keepers[desk.name] = Keeper(desk, self._store, self._vault, self._pipes, self._jobs)
         self._connection = self._jobs.start(self._store.stay_connected())
         self._jobs.start(self._pipes.watch())
         try:
@@ -70,16 +71,14 @@ class Replica:
             del message  # it may be large, and the call long
             if errand.server:
                 bind_contextvars(server=errand.server)
-            await self._keepers[errand.server].serve(pipe, errand, body)
+            await self.keepers[errand.server].serve(pipe, errand, body)
 
     async def leave(self, drained: Awaitable[None]) -> None:
         """Calls that pass through this replica get the same time to finish as its own."""
         await asyncio.gather(drained, *map(self._relayed, self._desks))
         await self.reports.save()
         await self._store.refuse_new_work()  # so that none comes too late to be declined
-        with suppress(TimeoutError):
-            async with asyncio.timeout(_FLUSH_SECONDS):
-                await self._guests.finish()
+        await wait_at_most(_FLUSH_SECONDS, self._guests.finish())
         await self._store.leave()
         self._connection.cancel()
         self._pipes.break_all()
@@ -87,5 +86,5 @@ class Replica:
     async def _relayed(self, desk: Desk) -> None:
         with suppress(TimeoutError):
             async with asyncio.timeout(desk.limits.drain_timeout):
-                while self._keepers[desk.name].relaying:
+                while self.keepers[desk.name].relaying:
                     await asyncio.sleep(_POLL_SECONDS)

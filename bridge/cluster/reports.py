@@ -9,10 +9,10 @@ import msgspec
 
 from bridge.cluster.errands import REPORT
 from bridge.cluster.pipes import Broken, Pipes, Undelivered
+from bridge.cluster.store import Store, StoreDown
+from bridge.cluster.vault import Vault
 from bridge.protocol.raw import encode
 from bridge.report.snapshot import Snapshot, merge
-from bridge.state.store import Store, StoreDown
-from bridge.state.vault import Vault
 
 _SAVE_SECONDS = 5
 _ASK_SECONDS = 2

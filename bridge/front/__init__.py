@@ -1,1 +1,1 @@
-"""Listeners for clients: Streamable HTTP, HTTP+SSE and stdio."""
+"""The side that faces clients. What lies outside `http` and `stdio` serves both."""

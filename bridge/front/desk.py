@@ -1,7 +1,6 @@
 """What the listeners of one server share."""
 
 from bridge.front.exchange import Exchanges
-from bridge.front.keeper import Keeper
 from bridge.protocol import names
 from bridge.protocol.errors import INVALID_REQUEST, OverLimit, RpcError, Unavailable
 from bridge.protocol.interfaces import Caller, Request, Service, Sink
@@ -18,7 +17,6 @@ class Desk:
         self.exchanges = Exchanges(self.limits, self.ledger)
         self.sessions = Quota("client sessions", self.limits, "max_sessions")
         self.ledger.meters["client_sessions"] = lambda: self.sessions.used
-        self.keeper: Keeper | None = None
         self.closing = self.closed = False
 
     def check_open(self, request: Request | None = None) -> None:

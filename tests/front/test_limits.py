@@ -7,8 +7,8 @@ import pytest
 
 from bridge.config import Limits
 from bridge.front.exchange import Exchange, Exchanges
-from bridge.front.replays import Replays
-from bridge.front.stream import Stream
+from bridge.front.http.replays import Replays
+from bridge.front.http.stream import Stream
 from bridge.protocol.interfaces import LOCAL_USER, Request
 from bridge.report.ledger import Ledger
 from tests.front.support import (

@@ -8,7 +8,7 @@ import signal
 import aiohttp
 import pytest
 
-from bridge.state.vault import Vault
+from bridge.cluster.vault import Vault
 from tests.kit.words import NEW, NS, OLD, R1, R2, form, soon, text
 from tests.replicas.fleet import SECRET
 

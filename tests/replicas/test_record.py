@@ -2,10 +2,10 @@
 
 import pytest
 
+from bridge.cluster.records import SessionRecord
+from bridge.cluster.vault import Vault
 from bridge.protocol.errors import RpcError
 from bridge.protocol.raw import load
-from bridge.state.records import SessionRecord
-from bridge.state.vault import Vault
 
 SECRET = "a secret that the replicas share"
 KEY = "mcp-compat-bridge:session:847543805718de932121fd1cc10f1345"

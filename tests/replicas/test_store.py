@@ -8,7 +8,7 @@ import sys
 import pytest
 from redis.asyncio import Redis
 
-from bridge.state.store import Store
+from bridge.cluster.store import Store
 from tests.kit.programs import PIPE, loaded_by, running
 from tests.kit.words import NEW, OLD, PATIENCE, R1, soon, text, until
 from tests.replicas.fleet import SECRET
@@ -194,5 +194,5 @@ async def test_a_store_that_cannot_work_is_refused_in_one_line():
 
 def test_a_bridge_without_a_store_loads_none_of_this():
     loaded = loaded_by("bridge.cli.main", "bridge.cli.serve")
-    assert "bridge.front.http" in loaded
+    assert "bridge.front.http.handler" in loaded
     assert not loaded & {"redis", "cryptography", "bridge.cluster"}

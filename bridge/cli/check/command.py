@@ -23,7 +23,7 @@ from bridge.cli.serve import check_exposure
 from bridge.cli.settings.layers import advice
 from bridge.cli.settings.sources import Sources
 from bridge.config import ListenerSettings, ServerSettings
-from bridge.front.mount import path_of
+from bridge.front.http.mount import path_of
 from bridge.protocol.errors import RpcError
 from bridge.protocol.raw import as_array, as_object, as_string, load
 from bridge.protocol.revisions import REVISIONS

@@ -6,10 +6,11 @@ from aiohttp import hdrs, web
 
 from bridge.front.desk import Desk, pass_notification
 from bridge.front.exchange import Exchange
-from bridge.front.replays import Replays, asked_in, naming
-from bridge.front.sessions import HttpSession, Sessions
-from bridge.front.stream import Stream
-from bridge.front.visit import Visit, last_event, refusal, request_id
+from bridge.front.http.keeper import Keeper
+from bridge.front.http.replays import Replays, asked_in, naming
+from bridge.front.http.sessions import HttpSession, Sessions
+from bridge.front.http.stream import Stream
+from bridge.front.http.visit import Visit, last_event, refusal, request_id
 from bridge.protocol import headers, names
 from bridge.protocol.errors import INVALID_REQUEST, Interrupted, OverLimit, RpcError, Unreachable
 from bridge.protocol.interfaces import Call, Request, Transport
@@ -26,9 +27,9 @@ _ONLY_BETWEEN_LEGACY_PEERS = (names.CANCELLED, names.INITIALIZED)
 
 
 class Streamable:
-    def __init__(self, desk: Desk) -> None:
-        self._desk, self._sessions, self._replays = desk, Sessions(desk, Transport.HTTP), Replays(desk.limits)
-        self._limits = desk.limits
+    def __init__(self, desk: Desk, keeper: Keeper | None) -> None:
+        self._desk, self._keeper, self._limits = desk, keeper, desk.limits
+        self._sessions, self._replays = Sessions(desk, keeper, Transport.HTTP), Replays(desk.limits)
         self._priming: Ticker[Stream] = Ticker(min(_PRIMING_SECONDS, desk.limits.keepalive) / 2)
 
     async def handle(self, visit: Visit) -> web.StreamResponse:
@@ -78,7 +79,7 @@ class Streamable:
         listening = request.method == names.LISTEN
         if listening and not visit.takes_events:
             raise RpcError(INVALID_REQUEST, f"{names.LISTEN} needs Accept: {headers.EVENT_STREAM}", status=406)
-        if keeper := self._desk.keeper:
+        if keeper := self._keeper:
             send = await keeper.place(send, request, visit.caller)
         self._desk.check_open(request)
         stream = Stream(self._limits, streams=visit.takes_events and visit.id is not None, lossless=listening)
@@ -136,7 +137,7 @@ class Streamable:
             return whole
         if stream.done and not stream.backlog:  # cancelled, so an event id would bring its client back for nothing
             return await visit.pump(stream)
-        stream.name = session.new_name() + (naming(visit.id) if self._desk.keeper else b"")
+        stream.name = session.new_name() + (naming(visit.id) if self._keeper else b"")
         session.running[visit.caller.id, stream.name] = stream
         return await self._resumable(visit, session, stream, stream.prime() if primed else b"")
 

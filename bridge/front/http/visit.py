@@ -2,7 +2,7 @@
 
 import asyncio
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Awaitable, Callable, Iterable, Mapping
 from functools import lru_cache
 from typing import Protocol
 
@@ -11,7 +11,7 @@ from aiohttp.http import HttpProcessingError
 from multidict import CIMultiDict, CIMultiDictProxy
 
 from bridge.front.desk import Desk
-from bridge.front.stream import Stream
+from bridge.front.http.stream import Stream
 from bridge.protocol import trace_context
 from bridge.protocol.errors import INVALID_REQUEST, PARSE_ERROR, RpcError
 from bridge.protocol.framing import COMMENT
@@ -214,3 +214,6 @@ class Visit:
             if stream.reader is None:
                 self._keepalive.members.discard(stream)
         return response
+
+
+Handler = Callable[[Visit], Awaitable[web.StreamResponse]]

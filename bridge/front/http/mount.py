@@ -1,20 +1,19 @@
 """One server's place on the HTTP listener."""
 
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable
 from urllib.parse import quote
 
 from aiohttp import hdrs, web
 
 from bridge.auth.served.address import SSE_QUERY, Address
-from bridge.front.access import Access
 from bridge.front.desk import Desk
-from bridge.front.sse import Sse
-from bridge.front.stream import Stream
-from bridge.front.streamable import Streamable
-from bridge.front.visit import Visit
+from bridge.front.http.access import Access
+from bridge.front.http.keeper import Keeper
+from bridge.front.http.sse import Sse
+from bridge.front.http.stream import Stream
+from bridge.front.http.streamable import Streamable
+from bridge.front.http.visit import Handler, Visit
 from bridge.timers import Ticker
-
-Handler = Callable[[Visit], Awaitable[web.StreamResponse]]
 
 
 def path_of(name: str) -> str:
@@ -23,18 +22,18 @@ def path_of(name: str) -> str:
 
 
 class Mount:
-    def __init__(self, desk: Desk, public_base: str, *, private: bool) -> None:
+    def __init__(self, desk: Desk, keeper: Keeper | None, public_base: str, *, private: bool) -> None:
         self.desk, self.path = desk, path_of(desk.name)
         self.access = Access(desk.route.settings, Address(public_base, self.path, private=private))
         self.keepalive: Ticker[Stream] = Ticker(desk.limits.keepalive / 2)
-        self._streamable, self._sse = Streamable(desk), Sse(desk, f"{public_base}{self.path}/messages")
+        self._streamable, self._sse = Streamable(desk, keeper), Sse(desk, keeper, f"{public_base}{self.path}/messages")
         self.handlers: dict[str, Handler] = {
             "/mcp": self._at_mcp,
             "/sse": self._sse.stream,
             "/messages": self._sse.post,
         }
-        if desk.keeper:
-            self.handlers = desk.keeper.around(self)
+        if keeper:
+            self.handlers = keeper.around(self.handlers, self.keepalive)
 
     def _at_mcp(self, visit: Visit) -> Awaitable[web.StreamResponse]:
         """An HTTP+SSE client logs in only at the address that the server names as its resource, query aside."""

@@ -6,7 +6,7 @@ import msgspec
 from cachetools import TTLCache
 
 from bridge.config import MIB, Limits
-from bridge.front.stream import Stream
+from bridge.front.http.stream import Stream
 from bridge.protocol.message import Id
 from bridge.protocol.raw import encode
 

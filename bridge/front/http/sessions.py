@@ -1,10 +1,11 @@
 """The sessions of legacy HTTP clients, by id."""
 
 import secrets
+from typing import Protocol
 
 from bridge.front.conversation import Conversation
 from bridge.front.desk import Desk
-from bridge.front.stream import Stream
+from bridge.front.http.stream import Stream
 from bridge.protocol.errors import AUTH_STATUSES, INVALID_REQUEST, RpcError, Unreachable, UpstreamFailure
 from bridge.protocol.interfaces import Caller, Transport
 from bridge.timers import IdleTimer
@@ -61,9 +62,18 @@ class UnknownSession(RpcError):
         self.sessions, self.id = sessions, id
 
 
+class SessionKeeper(Protocol):
+    """Where replicas share their sessions."""
+
+    async def opened(self, sessions: "Sessions", session: HttpSession) -> None:
+        """Once this returns, any replica finds the session."""
+
+    def ended(self, sessions: "Sessions", session: HttpSession, *, for_good: bool) -> None: ...
+
+
 class Sessions:
-    def __init__(self, desk: Desk, transport: Transport) -> None:
-        self._desk, self._transport = desk, transport
+    def __init__(self, desk: Desk, keeper: SessionKeeper | None, transport: Transport) -> None:
+        self._desk, self._keeper, self._transport = desk, keeper, transport
         self._open: dict[str, HttpSession] = {}
         self.movable = transport is Transport.HTTP
         """Another replica can go on with them. A session on HTTP+SSE ends with its stream."""
@@ -82,7 +92,7 @@ class Sessions:
 
     async def share(self, session: HttpSession) -> None:
         """Before its client learns the id. A session that other replicas could not find ends at once."""
-        if keeper := self._desk.keeper:
+        if keeper := self._keeper:
             try:
                 await keeper.opened(self, session)
             except BaseException:
@@ -124,8 +134,8 @@ class Sessions:
 
     def end(self, session: HttpSession, *, for_good: bool = True) -> None:
         if self._open.pop(session.id, None):
-            if self._desk.keeper:
-                self._desk.keeper.ended(self, session, for_good=for_good)
+            if self._keeper:
+                self._keeper.ended(self, session, for_good=for_good)
             self._desk.sessions.give_back(session.conversation.founder)
             session.idle.cancel()
             session.conversation.close()

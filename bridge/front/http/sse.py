@@ -5,10 +5,10 @@ import asyncio
 from aiohttp import hdrs, web
 
 from bridge.front.desk import Desk
+from bridge.front.http.sessions import SessionKeeper, Sessions
+from bridge.front.http.stream import Stream
+from bridge.front.http.visit import Visit
 from bridge.front.outlets import Through
-from bridge.front.sessions import Sessions
-from bridge.front.stream import Stream
-from bridge.front.visit import Visit
 from bridge.protocol import names
 from bridge.protocol.errors import AUTH_STATUSES, INVALID_REQUEST, RpcError
 from bridge.protocol.framing import write_event
@@ -56,8 +56,8 @@ class _Handshake(_Shared):
 
 
 class Sse:
-    def __init__(self, desk: Desk, post_address: str) -> None:
-        self._desk, self._sessions, self._post_address = desk, Sessions(desk, Transport.SSE), post_address
+    def __init__(self, desk: Desk, keeper: SessionKeeper | None, post_address: str) -> None:
+        self._desk, self._sessions, self._post_address = desk, Sessions(desk, keeper, Transport.SSE), post_address
 
     async def stream(self, visit: Visit) -> web.StreamResponse:
         _require(visit, hdrs.METH_GET)

@@ -11,11 +11,12 @@ from yarl import URL
 
 from bridge.auth.callers import identify, is_forwarded
 from bridge.config import ListenerSettings
-from bridge.front.admin.pages import Admin
 from bridge.front.desk import Desk
-from bridge.front.guard import Guard, is_local_name, is_loopback, preflight_headers
-from bridge.front.mount import Handler, Mount, path_of
-from bridge.front.visit import Visit, refusal
+from bridge.front.http.admin import Admin
+from bridge.front.http.guard import Guard, is_local_name, is_loopback, preflight_headers
+from bridge.front.http.keeper import Keeper
+from bridge.front.http.mount import Mount, path_of
+from bridge.front.http.visit import Handler, Visit, refusal
 from bridge.protocol.errors import INTERNAL_ERROR, INVALID_REQUEST, RpcError
 from bridge.report.deprecations import REGISTRATION
 
@@ -28,11 +29,17 @@ def is_private(settings: ListenerSettings) -> bool:
 
 
 class HttpFront:
-    def __init__(self, settings: ListenerSettings, desks: Sequence[Desk], left_out: Mapping[str, str]) -> None:
+    def __init__(
+        self,
+        settings: ListenerSettings,
+        desks: Sequence[Desk],
+        keepers: Mapping[str, Keeper],
+        left_out: Mapping[str, str],
+    ) -> None:
         """`left_out` names the servers whose entries are unusable, each with its mistake."""
         self._guard, self._private = Guard(settings), is_private(settings)
         base = settings.public_base
-        self.mounts = [Mount(desk, base, private=self._private) for desk in desks]
+        self.mounts = [Mount(desk, keepers.get(desk.name), base, private=self._private) for desk in desks]
         # A proxy in front may or may not strip its prefix.
         prefixes = {"", URL(base).path.rstrip("/")}
         self._roots = [

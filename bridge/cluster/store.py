@@ -15,7 +15,7 @@ from redis.exceptions import RedisError
 
 from bridge import NAME
 from bridge.log import log
-from bridge.protocol.errors import INTERNAL_ERROR, RpcError
+from bridge.protocol.errors import Unavailable
 
 REPLICA = f"{NAME}:replica:"
 """With a replica's id, this names its channel and the key that shows it to be alive."""
@@ -41,10 +41,10 @@ return redis.call('PUBLISH', KEYS[1], ARGV[1])
 Word = str | bytes | int
 
 
-class StoreDown(RpcError):
+class StoreDown(Unavailable):
     def __init__(self) -> None:
         why = "The bridge cannot reach the store that its replicas share (--store). The request did not run"
-        super().__init__(INTERNAL_ERROR, why, status=503, headers=[("Retry-After", "1")])
+        super().__init__(why)
 
 
 class Store:

@@ -1,1 +1,0 @@
-"""What an operator asks of the bridge: the probes, the metrics and the status page."""

@@ -1,0 +1,1 @@
+"""The HTTP listener: Streamable HTTP, HTTP+SSE and the operator's pages. Only `serve` loads this package."""
