@@ -1,14 +1,9 @@
 """Settings. Each field is a key of the config file, a flag, and a variable: `MCP_BRIDGE_` plus its name in capitals."""
 
-import os
-import re
-from collections.abc import Container
 from typing import Annotated, Literal, Self
 
 from pydantic import (
-    AfterValidator,
     BaseModel,
-    BeforeValidator,
     ConfigDict,
     Field,
     PositiveInt,
@@ -18,16 +13,10 @@ from pydantic import (
 )
 from yarl import URL
 
+from bridge.config_values import Header, HeaderName, HeaderVariable, NamedKey, Variable, checked_url, expanded
+
 ENV_PREFIX = "MCP_BRIDGE_"
 MIB = 2**20
-_OWN_HEADERS = (
-    "content-length",
-    "transfer-encoding",
-    "mcp-session-id",
-    "mcp-protocol-version",
-    "mcp-method",
-    "mcp-name",
-)
 CREDENTIAL_HEADERS = ("Authorization", "X-API-Key", "Api-Key")
 _CREDENTIALS = {name.lower() for name in CREDENTIAL_HEADERS}
 
@@ -36,75 +25,6 @@ Seconds = Annotated[float, Field(gt=0, allow_inf_nan=False)]
 
 class _Model(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True, defer_build=True, hide_input_in_errors=True)
-
-
-def _checked_url(text: str | None) -> str | None:
-    if text is not None and not ((url := URL(text)).scheme in ("http", "https") and url.host):
-        raise ValueError("must be an address that starts with http:// or https://")
-    return text
-
-
-def expand(text: str, keep: Container[str] = ()) -> str:
-    """Desktop clients start the bridge without a shell, so nothing else would fill in ${VAR} and ${env:VAR}."""
-
-    def value(placeholder: re.Match[str]) -> str:
-        if placeholder[0].startswith("${input:"):
-            raise ValueError("only VS Code can ask for an ${input:...}. Write ${VAR}, and set that variable")
-        if not (found := re.fullmatch(r"\$\{(?:env:)?(\w+)(?::-(.*))?\}", placeholder[0])):
-            raise ValueError("a placeholder is written ${VAR} or ${env:VAR}")
-        name, default = found.groups()
-        if name in keep and name not in os.environ:
-            return placeholder[0]
-        if default is not None:
-            return os.environ.get(name) or default
-        if name not in os.environ:
-            raise ValueError(f"the variable {name} is not set")
-        return os.environ[name]
-
-    return re.sub(r"\$\{[^}]*\}?", value, text)
-
-
-def _expanded(text: object) -> object:
-    return expand(text) if isinstance(text, str) else text
-
-
-def _header_name(name: str, form: str = "a header's name") -> str:
-    if not re.fullmatch(r"[\w!#$%&'*+.^`|~-]+", name, re.ASCII):
-        raise ValueError(f"write it as {form}")
-    if name.lower() in _OWN_HEADERS:
-        raise ValueError(f"the bridge writes {name} itself")
-    return name
-
-
-def _header(text: object) -> tuple[str, str]:
-    name, colon, rest = (part.strip() for part in str(text).partition(":"))
-    _header_name(name if colon else "", '"Name: value"')
-    if not (value := expand(rest).strip()).replace("\t", " ").isprintable():
-        raise ValueError(f"the value of {name} holds a line break or a control character")
-    return name, value
-
-
-def _variable(text: object) -> tuple[str, str]:
-    name, equals, value = str(text).partition("=")
-    if not (name and equals):
-        raise ValueError("write it as NAME=value")
-    return name, expand(value)
-
-
-def _header_variable(text: object) -> tuple[str, str]:
-    header, _, variable = str(text).partition("=")
-    return _header_name(header if variable.isidentifier() else "", "HEADER=VARIABLE"), variable
-
-
-def named_key(text: object) -> tuple[str, str]:
-    if not (found := re.fullmatch(r"([\w.@-]+)=(?!=)([!-+\--~]+)", str(_expanded(text)))):
-        raise ValueError("write it as NAME=KEY, with a key of ASCII that has no space or comma")
-    return found[1], found[2]
-
-
-HeaderName = Annotated[str, AfterValidator(lambda name: _header_name(name))]
-Header = Annotated[tuple[str, SecretStr], BeforeValidator(_header)]
-Variable = Annotated[tuple[str, SecretStr], BeforeValidator(_variable)]
 
 
 class Limits(_Model):
@@ -175,7 +95,7 @@ class LoginSettings(_Model):
     login_wait: Seconds = Field(45, description="Seconds that a request waits for a login, which then goes on")
     login_timeout: Seconds = Field(600, description="Seconds that a person has to log in")
 
-    _expand = field_validator("client_id", "client_secret", mode="before")(_expanded)
+    _expand = field_validator("client_id", "client_secret", mode="before")(expanded)
 
     @model_validator(mode="after")
     def _whole_client(self) -> Self:
@@ -190,7 +110,7 @@ class LoginSettings(_Model):
 class AccessSettings(_Model):
     """Who may call a served server, and what of a request's headers reaches it."""
 
-    api_key: tuple[Annotated[tuple[str, SecretStr], BeforeValidator(named_key)], ...] = Field(
+    api_key: tuple[NamedKey, ...] = Field(
         (), description="Admit the caller who presents this key, written NAME=KEY; ${VAR} is filled in"
     )
     api_key_file: str | None = Field(None, description="A file with one NAME=KEY to a line")
@@ -203,14 +123,14 @@ class AccessSettings(_Model):
     pass_token: bool = Field(False, description="Bridge and server are one resource, so the server gets the token too")
     caller_header: HeaderName | None = Field(None, description="The header in which a trusted ingress names the caller")
     forward_header: tuple[HeaderName, ...] = Field((), description="Pass this header of each request on to the server")
-    header_env: tuple[Annotated[tuple[str, str], BeforeValidator(_header_variable)], ...] = Field(
+    header_env: tuple[HeaderVariable, ...] = Field(
         (), description="Put a header into the environment of the caller's own child, written HEADER=VARIABLE"
     )
     oauth_path: tuple[Annotated[str, Field(pattern=r"^/[^/]")], ...] = Field(
         (), description="Also relay this path and those below it, for the pages of a server's own login"
     )
 
-    _urls = field_validator("issuer", "jwks_url")(_checked_url)
+    _urls = field_validator("issuer", "jwks_url")(checked_url)
 
     @property
     def checks_credentials(self) -> bool:
@@ -258,8 +178,8 @@ class ServerSettings(Limits, LoginSettings, AccessSettings):
     deny_tool: tuple[str, ...] = Field((), description="Neither list nor call tools whose names match, even if allowed")
     ttl_ms: int = Field(0, ge=0, description="Milliseconds that a modern client may cache a legacy server's lists")
 
-    _expand_url = field_validator("url", mode="before")(_expanded)
-    _url = field_validator("url")(_checked_url)
+    _expand_url = field_validator("url", mode="before")(expanded)
+    _url = field_validator("url")(checked_url)
 
     @model_validator(mode="after")
     def _one_target(self) -> Self:
@@ -303,8 +223,8 @@ class ListenerSettings(_Model):
     store: SecretStr | None = Field(None, description="Share sessions with other replicas through this redis:// URL")
     secret: SecretStr | None = Field(None, description="Seals what they share; best given as MCP_BRIDGE_SECRET")
 
-    _url = field_validator("public_url")(_checked_url)
-    _expand = field_validator("store", "secret", mode="before")(_expanded)
+    _url = field_validator("public_url")(checked_url)
+    _expand = field_validator("store", "secret", mode="before")(expanded)
 
     @model_validator(mode="after")
     def _sealed_store(self) -> Self:

@@ -8,7 +8,8 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from bridge.auth.served.errors import BadSetup
-from bridge.config import AccessSettings, named_key
+from bridge.config import AccessSettings
+from bridge.config_values import named_key
 from bridge.log import log
 from bridge.system import logs
 

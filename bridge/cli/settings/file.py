@@ -11,7 +11,8 @@ from bridge.cli.options import FIELDS, UsageError
 from bridge.cli.settings import desktop, syntax
 from bridge.cli.settings.desktop import Table
 from bridge.cli.settings.layers import LISTS, Given, Layer, advice, listed, nearest
-from bridge.config import FileSettings, ServerSettings, expand
+from bridge.config import FileSettings, ServerSettings
+from bridge.config_values import expand
 
 _TOP = {*FIELDS, "args", "servers"} - set(FileSettings.model_fields)
 _ENTRY = {*ServerSettings.model_fields, "args", "disabled", "enabled"} - {"name"}
