@@ -5,11 +5,7 @@ import re
 from collections.abc import Container
 from typing import Annotated
 
-from pydantic import (
-    AfterValidator,
-    BeforeValidator,
-    SecretStr,
-)
+from pydantic import AfterValidator, BeforeValidator, SecretStr
 from yarl import URL
 
 _OWN_HEADERS = (

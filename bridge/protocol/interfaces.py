@@ -97,6 +97,21 @@ Call = Callable[[Request, Caller, Sink], Awaitable[Fields]]
 Opener = Callable[[Hello, Caller, Audience], Awaitable[Session]]
 
 
+class Forwarding:
+    """A sink that passes everything on to another, but for what a subclass takes out or changes."""
+
+    __slots__ = ("sink",)
+
+    def __init__(self, sink: Sink) -> None:
+        self.sink = sink
+
+    def notify(self, method: str, params: Fields) -> None:
+        self.sink.notify(method, params)
+
+    async def ask(self, method: str, params: Fields) -> Fields:
+        return await self.sink.ask(method, params)
+
+
 class Deaf:
     """The sink of a call that the bridge makes for itself."""
 

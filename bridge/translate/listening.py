@@ -4,27 +4,24 @@ from bridge.jobs import Backoff
 from bridge.protocol import names
 from bridge.protocol.errors import AUTH_STATUSES, RpcError, UpstreamFailure
 from bridge.protocol.interests import Interests
-from bridge.protocol.interfaces import Call, Caller, Request, Sink
+from bridge.protocol.interfaces import Call, Caller, Forwarding, Request, Sink
 from bridge.protocol.raw import Fields
 
 
-class _OneAcknowledgement:
+class _OneAcknowledgement(Forwarding):
     def __init__(self, sink: Sink) -> None:
-        self._sink = sink
+        super().__init__(sink)
         self.granted: Interests | None = None
 
     def notify(self, method: str, params: Fields) -> None:
         if method != names.ACKNOWLEDGED:
-            self._sink.notify(method, params)
+            self.sink.notify(method, params)
         elif self.granted is None:
             self.granted = granted_by(params)
-            self._sink.notify(method, params)
+            self.sink.notify(method, params)
         else:
             for change in self.granted.all_changes():
-                self._sink.notify(*change)
-
-    async def ask(self, method: str, params: Fields) -> Fields:
-        return await self._sink.ask(method, params)
+                self.sink.notify(*change)
 
 
 def granted_by(acknowledgement: Fields) -> Interests:

@@ -42,8 +42,8 @@ class Reply(NamedTuple):
 
 
 class Web:
-    def __init__(self, settings: ServerSettings, network: Network) -> None:
-        self._settings, self._network = settings, network
+    def __init__(self, settings: ServerSettings, network: Network | None = None) -> None:
+        self._settings, self._network = settings, network or Network(settings.ca_file)
         self.server = URL(settings.url or "").with_user(None).with_fragment(None)
 
     def check(self, address: str) -> URL:

@@ -12,14 +12,13 @@ from bridge.auth.login.web import Web
 from bridge.auth.served.address import ISSUER_METADATA, RESOURCE_METADATA, SSE_QUERY
 from bridge.config import ServerSettings
 from bridge.protocol.errors import Unreachable
-from bridge.system.network import Network
 
 
 async def mismatch(settings: ServerSettings, public_endpoint: str, challenge: Challenge | None = None) -> str | None:
     """Why clients of this address will refuse to log in, and the ways out. None if there is no sign of that."""
     if not settings.relays_login:
         return None
-    web, resource = Web(settings, Network(settings.ca_file)), None
+    web, resource = Web(settings), None
     with suppress(Unreachable):
         named = path_in((challenge or await provoke(web)).metadata_url)
         places = [*([named] if named else []), *resource_places(web.server)]
@@ -38,7 +37,7 @@ async def mismatch(settings: ServerSettings, public_endpoint: str, challenge: Ch
 
 async def own_login(settings: ServerSettings) -> dict[str, Any]:
     """The metadata of a login server on the server's own host. Empty if there is none."""
-    web = Web(settings, Network(settings.ca_file))
+    web = Web(settings)
     places = [f"{web.server.origin()}{path}" for path in (ISSUER_METADATA, "/.well-known/openid-configuration")]
     return reply.body if (reply := await first_with(web, places, "token_endpoint")) else {}
 

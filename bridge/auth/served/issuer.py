@@ -17,7 +17,7 @@ from bridge.config import ServerSettings
 from bridge.jobs import SharedAttempt
 from bridge.log import log
 from bridge.protocol.errors import Unavailable, Unreachable
-from bridge.system.network import Network, is_local
+from bridge.system.network import is_local
 from bridge.timers import wait_at_most
 
 _FRESH_SECONDS = 300
@@ -38,7 +38,7 @@ class Issuer:
         if source.scheme == "http" and not (is_local(source) or settings.allow_http):
             raise BadSetup("the issuer's keys would come over plain HTTP. Use https://, or accept it with --allow-http")
         # The server's own headers are not for the issuer.
-        self._web = Web(settings.model_copy(update={"url": str(source), "header": ()}), Network(settings.ca_file))
+        self._web = Web(settings.model_copy(update={"url": str(source), "header": ()}))
         self.keys: list[Key] = []
         """A new list whenever the keys change."""
         self._published: object = None

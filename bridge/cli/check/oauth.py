@@ -8,7 +8,6 @@ from bridge.auth.login.errors import LoginFailed
 from bridge.auth.login.web import Web
 from bridge.auth.served import advertised
 from bridge.config import ServerSettings
-from bridge.system.network import Network
 
 
 class Protection(NamedTuple):
@@ -17,7 +16,7 @@ class Protection(NamedTuple):
 
 
 async def protection(settings: ServerSettings, served_at: str) -> Protection:
-    web, offered, obstacle = Web(settings, Network(settings.ca_file)), True, None
+    web, offered, obstacle = Web(settings), True, None
     try:
         site = await discover(web, settings, await provoke(web), None)
     except LoginFailed as failure:

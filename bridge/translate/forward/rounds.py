@@ -17,7 +17,7 @@ from bridge.protocol.errors import (
     UpstreamFailure,
     missing_capability,
 )
-from bridge.protocol.interfaces import Call, Caller, Request, Sink
+from bridge.protocol.interfaces import Call, Caller, Forwarding, Request, Sink
 from bridge.protocol.modern import result_type
 from bridge.protocol.raw import Fields, Json, as_number, as_object, as_string, given, raw, without
 
@@ -25,13 +25,13 @@ _POLL_SECONDS = 0.25
 """Before the repeat of a call that asked nothing."""
 
 
-class RoundSink:
+class RoundSink(Forwarding):
     """The sink of all rounds of a call. Each counts its progress from the start, but to the client they are one."""
 
-    __slots__ = ("_highest", "_on_change", "_sink", "_this_round")
+    __slots__ = ("_highest", "_on_change", "_this_round")
 
     def __init__(self, sink: Sink, on_change: Callable[[str], None]) -> None:
-        self._sink, self._on_change = sink, on_change
+        self.sink, self._on_change = sink, on_change
         self._highest = self._this_round = -math.inf
 
     def next_round(self) -> None:
@@ -44,10 +44,7 @@ class RoundSink:
             self._this_round = max(self._this_round, progress)
         elif method in names.CHANGES:  # it belongs on a listen stream, but the client will act on it all the same
             self._on_change(method)
-        self._sink.notify(method, params)
-
-    async def ask(self, method: str, params: Fields) -> Fields:
-        return await self._sink.ask(method, params)
+        self.sink.notify(method, params)
 
 
 async def finish(

@@ -5,10 +5,8 @@ from contextlib import suppress
 from functools import partial
 
 from bridge.protocol import names
-from bridge.protocol.errors import (
-    RpcError,
-)
-from bridge.protocol.interfaces import DEAF, Call, Caller, Request, Sink
+from bridge.protocol.errors import RpcError
+from bridge.protocol.interfaces import DEAF, Call, Caller, Forwarding, Request, Sink
 from bridge.protocol.modern import COMPLETE, own_request
 from bridge.protocol.raw import TRUE, Fields, as_object, as_string, fields, meta_of, raw, with_meta, without
 from bridge.translate.context import Context
@@ -84,19 +82,19 @@ class Hosting:
         return with_meta(result | {"resultType": COMPLETE}, wire.identity(task.meta))
 
 
-class _Watch:
+class _Watch(Forwarding):
     """The sink of a listen stream, which adds the news of some tasks to it."""
 
     def __init__(self, sink: Sink, tasks: list[Task]) -> None:
-        self._sink = sink
+        super().__init__(sink)
         self._watchers: dict[Task, Callable[[], None]] = {task: partial(self._tell, task) for task in tasks}
         self._told: dict[Task, Fields] = {}
 
     def notify(self, method: str, params: Fields) -> None:
         if method != names.ACKNOWLEDGED:
-            self._sink.notify(method, params)
+            self.sink.notify(method, params)
             return
-        self._sink.notify(method, wire.watching(params, [task.id for task in self._watchers]))
+        self.sink.notify(method, wire.watching(params, [task.id for task in self._watchers]))
         for task, watcher in self._watchers.items():
             task.watchers.add(watcher)
             if task.status == "working":
@@ -106,10 +104,7 @@ class _Watch:
     def _tell(self, task: Task) -> None:
         if (state := _state(task)) != self._told.get(task):
             self._told[task] = state
-            self._sink.notify(names.TASK_CHANGED, state)
-
-    async def ask(self, method: str, params: Fields) -> Fields:
-        return await self._sink.ask(method, params)
+            self.sink.notify(names.TASK_CHANGED, state)
 
     def close(self) -> None:
         for task, watcher in self._watchers.items():

@@ -15,7 +15,7 @@ from bridge.protocol import names
 from bridge.protocol.convert.capabilities import runs_tasks
 from bridge.protocol.errors import METHOD_NOT_FOUND, OverLimit, PeerError, RpcError
 from bridge.protocol.handshake import Hello
-from bridge.protocol.interfaces import Caller, Request, Session, Sink
+from bridge.protocol.interfaces import Caller, Forwarding, Request, Session, Sink
 from bridge.protocol.raw import Fields, as_array, as_object, as_string, fields, given, raw
 from bridge.protocol.revisions import Feature
 from bridge.state.catalog import Catalog
@@ -74,7 +74,8 @@ class TaskSession(TaskTools):
         return self._ownership.allows(self._owner, caller, as_string(task.get("taskId")) or "")
 
     async def _pass_creation(self, request: Request, caller: Caller, sink: Sink) -> Fields:
-        claim, lasting = Claim(self._registry, self._owner), _Lasting(sink)
+        # A task's progress goes on after its call has been answered, and then takes another way.
+        claim, lasting = Claim(self._registry, self._owner), Forwarding(sink)
         try:
             result = await self._session.call(request, caller, lasting)
             if (task := as_object(result.get("task"))) is not None:
@@ -188,16 +189,3 @@ class TaskSession(TaskTools):
 
 class _WrongWay(PeerError):
     """-32601 for the call itself: a plain call of a task-only tool, or the reverse."""
-
-
-class _Lasting:
-    """A task's progress goes on after its call has been answered."""
-
-    def __init__(self, sink: Sink) -> None:
-        self.sink = sink
-
-    def notify(self, method: str, params: Fields) -> None:
-        self.sink.notify(method, params)
-
-    async def ask(self, method: str, params: Fields) -> Fields:
-        return await self.sink.ask(method, params)

@@ -1,11 +1,9 @@
 """A server's address and the pooled connections to it. aiohttp's errors stop here."""
 
-import asyncio
 import re
 import socket
 from contextlib import suppress
 from functools import partial
-from http.client import responses
 
 import aiohttp
 from aiohttp import ClientResponse, CookieJar, hdrs
@@ -20,17 +18,16 @@ from bridge.protocol.interfaces import Caller
 from bridge.report.trace import tracer
 from bridge.system.network import CONNECT_ERRORS, TRANSPORT_ERRORS, USER_AGENT, Network, cause_of, configured_headers
 from bridge.timers import Patience
+from bridge.upstream.http.responses import excerpt, relayed_headers, status_of
 
 _ACCEPTED_SECONDS = 60
 # Node and uvicorn close an idle connection after 5 s. A call that meets that close has an unknown outcome.
 _IDLE_SECONDS = 4
 _REDIRECTS = 5
 _HEADER_BYTES = 2**16
-_EXCERPT_SECONDS = 0.5
 _SECRET_WORD = re.compile(r"[\w~+-]{5,}")
 # macOS has the second name for the first option.
 _TCP_PROBES = {"TCP_KEEPIDLE": 30, "TCP_KEEPALIVE": 30, "TCP_KEEPINTVL": 10, "TCP_KEEPCNT": 3}
-_RELAYED = (hdrs.WWW_AUTHENTICATE, hdrs.RETRY_AFTER)
 PATH_FIX = "Check that the URL names the MCP endpoint, whose path usually ends in /mcp or /sse"
 
 
@@ -232,25 +229,3 @@ def _same_but_for_a_slash(one: URL, other: URL) -> bool:
 async def _is_about_the_session(refusal: ClientResponse) -> bool:
     """Servers on the Rust SDK report a lost session with a 401 that has no challenge."""
     return hdrs.WWW_AUTHENTICATE not in refusal.headers and b"session not found" in (await excerpt(refusal)).lower()
-
-
-async def excerpt(response: ClientResponse) -> bytes:
-    """As much of an error's body as comes promptly. Its status counts even if the rest breaks off."""
-    body = b""
-    try:
-        with suppress(*TRANSPORT_ERRORS):
-            async with asyncio.timeout(_EXCERPT_SECONDS):
-                while len(body) < MIB and (chunk := await response.content.readany()):
-                    body += chunk
-    finally:
-        response.release()
-    return body
-
-
-def status_of(response: ClientResponse) -> str:
-    """With the standard phrase, as the server's own could quote anything."""
-    return f"HTTP {response.status} {responses.get(response.status, '')}".rstrip()
-
-
-def relayed_headers(response: ClientResponse) -> list[tuple[str, str]]:
-    return [(name, value) for name in _RELAYED for value in response.headers.getall(name, ())]

@@ -1,7 +1,5 @@
 """What the three HTTP transports share: reading a server's bodies and event streams."""
 
-import asyncio
-
 from aiohttp import ClientResponse
 
 from bridge.protocol.errors import METHOD_NOT_FOUND, MODERN_CODES, Interrupted, PeerError, Rejected, RpcError
@@ -12,13 +10,13 @@ from bridge.protocol.message import Message, from_server, own_id
 from bridge.protocol.raw import fields
 from bridge.report.trace import tracer
 from bridge.system.network import TRANSPORT_ERRORS, read_at_most
-from bridge.upstream.http.endpoint import PATH_FIX, Endpoint, excerpt, relayed_headers, status_of
+from bridge.upstream.http.endpoint import PATH_FIX, Endpoint
+from bridge.upstream.http.responses import excerpt, let_go, relayed_headers, status_of
 from bridge.upstream.link import Link, Links
 from bridge.upstream.pending import Pending
 
 POST_HEADERS = {"Content-Type": JSON, "Accept": f"{JSON}, {EVENT_STREAM}"}
 _QUOTED_CHARACTERS = 200
-_LINGER_SECONDS = 1
 
 
 class HttpLink(Link):
@@ -95,14 +93,3 @@ class HttpLink(Link):
 
     def _event_reader(self) -> EventReader:
         return EventReader(self._settings.max_message_bytes)
-
-
-def let_go(response: ClientResponse) -> None:
-    """The end of its body is usually just behind, and then the connection can be used again."""
-    if not response.content.is_eof():
-        closer = asyncio.get_running_loop().call_later(_LINGER_SECONDS, response.close)
-        response.content.on_eof(closer.cancel)
-
-
-def is_event_stream(response: ClientResponse) -> bool:
-    return response.headers.get("Content-Type", "").lower().startswith(EVENT_STREAM)

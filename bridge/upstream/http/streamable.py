@@ -15,7 +15,8 @@ from bridge.protocol.revisions import Feature
 from bridge.protocol.trace_context import with_context
 from bridge.timers import wait_at_most
 from bridge.upstream.http.endpoint import Endpoint
-from bridge.upstream.http.link import POST_HEADERS, is_event_stream, let_go
+from bridge.upstream.http.link import POST_HEADERS
+from bridge.upstream.http.responses import is_event_stream, let_go
 from bridge.upstream.http.stateful import StatefulLink
 from bridge.upstream.link import Links
 from bridge.upstream.pending import Pending

@@ -1,0 +1,48 @@
+"""What is done with an HTTP response, apart from reading its messages."""
+
+import asyncio
+from contextlib import suppress
+from http.client import responses
+
+from aiohttp import ClientResponse, hdrs
+
+from bridge.config import MIB
+from bridge.protocol.headers import EVENT_STREAM
+from bridge.system.network import TRANSPORT_ERRORS
+
+_EXCERPT_SECONDS = 0.5
+_LINGER_SECONDS = 1
+_RELAYED = (hdrs.WWW_AUTHENTICATE, hdrs.RETRY_AFTER)
+
+
+def is_event_stream(response: ClientResponse) -> bool:
+    return response.headers.get("Content-Type", "").lower().startswith(EVENT_STREAM)
+
+
+def status_of(response: ClientResponse) -> str:
+    """With the standard phrase, as the server's own could quote anything."""
+    return f"HTTP {response.status} {responses.get(response.status, '')}".rstrip()
+
+
+def relayed_headers(response: ClientResponse) -> list[tuple[str, str]]:
+    return [(name, value) for name in _RELAYED for value in response.headers.getall(name, ())]
+
+
+async def excerpt(response: ClientResponse) -> bytes:
+    """As much of an error's body as comes promptly. Its status counts even if the rest breaks off."""
+    body = b""
+    try:
+        with suppress(*TRANSPORT_ERRORS):
+            async with asyncio.timeout(_EXCERPT_SECONDS):
+                while len(body) < MIB and (chunk := await response.content.readany()):
+                    body += chunk
+    finally:
+        response.release()
+    return body
+
+
+def let_go(response: ClientResponse) -> None:
+    """The end of its body is usually just behind, and then the connection can be used again."""
+    if not response.content.is_eof():
+        closer = asyncio.get_running_loop().call_later(_LINGER_SECONDS, response.close)
+        response.content.on_eof(closer.cancel)
