@@ -143,7 +143,8 @@ async def test_questions_that_wait_for_a_stream_are_bounded(connect):
 
 @pytest.mark.parametrize("client", [NEW, OLD])
 async def test_a_client_that_stops_reading_loses_only_its_own_notifications(stage, connect, client):
-    slow, server = await connect(client, f"{NEW}/stdio", max_backlog_bytes=100_000)
+    # HTTP/1.0 is taken for a proxy, so the session must have begun behind one.
+    slow, server = await connect(client, f"{NEW}/stdio", max_backlog_bytes=100_000, headers={"Via": "1.0 proxy"})
     async with socket_to(slow) as (reader, writer):
         writer.write(wire(slow, slow.request("tools/call", name="flood", **TRACKED), version="1.0"))
         run = await server.gets("tools/call")
