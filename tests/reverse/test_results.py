@@ -64,6 +64,7 @@ async def test_the_server_gets_nothing_that_only_modern_requests_mean(connect):
 )
 async def test_errors_take_the_modern_form(connect, sent, code, data):
     client, server = await connect(NEW, OLD)
+    server.on["tools/list"] = lambda listing: listing.answer(tools=[])  # shows that the session still works
     call, run = await start(client, server)
     run.fail(sent, "No", [1])
     assert await call.error() == {"code": code, "message": "No", "data": data}

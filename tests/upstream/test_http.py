@@ -178,6 +178,7 @@ async def test_no_secret_is_in_an_error_or_the_log(stage, logged, client, status
 async def test_a_server_that_knows_no_ping_still_vouches_for_a_new_token(connect):
     client, server = await connect(OLD, OLD, token="old")
     on_http(server, "ping", rpc_error(404, -32601, "Method not found"))
+    server.on["tools/list"] = lambda listing: listing.answer(tools=[])  # shows that the session still works
     client.headers["Authorization"] = "Bearer new"
     await client.listens()
     assert (await works(client, server)).session is server.sessions[0]
