@@ -1,6 +1,7 @@
 """The entry point."""
 
 import argparse
+import gc
 import json
 import sys
 from collections.abc import Sequence
@@ -17,6 +18,7 @@ from bridge.system.init import fork_if_init
 
 def main(words: Sequence[str] | None = None) -> int:
     fork_if_init()
+    gc.disable()  # until the loop runs, since imports leave next to nothing to collect
     words = sys.argv[1:] if words is None else words
     try:
         return _run(parse(words))
@@ -26,6 +28,7 @@ def main(words: Sequence[str] | None = None) -> int:
             print(json.dumps({"ok": False, "error": str(error), "warnings": [], "servers": []}))
         return 2
     finally:
+        gc.enable()
         logs.flush()
 
 

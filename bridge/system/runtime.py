@@ -124,6 +124,7 @@ def most_files() -> int:
 def _tune_memory() -> None:
     # What is imported stays, and nearly all else is freed by its reference count.
     gc.freeze()
+    gc.enable()
     gc.set_threshold(20_000, 1, 1)  # an ended session is a cycle, and so old that only a full pass finds it
     if sys.platform == "linux":
         with suppress(ImportError, AttributeError, OSError):  # not every C library has it

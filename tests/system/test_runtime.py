@@ -82,13 +82,13 @@ def test_loading_aiohttp_leaves_the_choice_of_certificates_as_it_was(program, mo
     assert loader.communicate()[0].decode() == f"True {given}\n"
 
 
-def test_a_bridge_between_two_pipes_loads_no_http_library(program):
+def test_a_bridge_between_two_pipes_loads_neither_aiohttp_nor_rich(program):
     bridge = program("""
         import sys
         from bridge.cli.main import main
 
         main(["stdio", "--", "cat"])
-        sys.exit(5 if "aiohttp" in sys.modules else 0)
+        sys.exit(5 if sys.modules.keys() & {"aiohttp", "rich"} else 0)
     """)
     bridge.communicate()
     assert bridge.returncode == 0
