@@ -42,6 +42,13 @@ def is_named_like_a_secret(name: str) -> bool:
     return _SECRET_NAME.search(name) is not None
 
 
+def hide(text: str, secrets: Iterable[str]) -> str:
+    """Only whole secrets and whole words of them, so whoever chose the text cannot guess one letter by letter."""
+    for part in sorted(set[str]().union(*map(_parts, secrets)), key=len, reverse=True):
+        text = text.replace(part, HIDDEN)
+    return text
+
+
 class Mask:
     def __init__(self, servers: Iterable[ServerSettings]) -> None:
         self._configured: set[str] = set()
@@ -50,7 +57,7 @@ class Mask:
         """The headers that carry a caller's own secret to a server, whatever their names."""
         self.keep(value for name, value in os.environ.items() if _SECRET_NAME.search(name))
         for server in servers:
-            self.keep(_secrets_of(server))
+            self.keep(secrets_of(server))
             self._chosen.update(map(str.lower, (*server.forward_header, *dict(server.header_env))))
 
     def keep(self, secrets: Iterable[str]) -> None:
@@ -67,9 +74,9 @@ class Mask:
 
     def known(self, text: str) -> str:
         """Without the secrets that the bridge knows, be the last one cut short."""
-        found = (part for part in (*self._configured, *self._met) if part[:_SHORTEST_PART] in text)
-        for secret in sorted(found, key=len, reverse=True):
-            text = text.replace(secret, HIDDEN)
+        found = [part for part in (*self._configured, *self._met) if part[:_SHORTEST_PART] in text]
+        text = hide(text, found)
+        for secret in found:
             if (start := text.rfind(secret[:_SHORTEST_PART])) >= 0 and secret.startswith(text[start:]):
                 text = text[:start] + HIDDEN
         return text
@@ -110,12 +117,13 @@ def _parts(secret: str) -> set[str]:
     return words | {secret} if len(secret) >= _SHORTEST_SECRET else words
 
 
-def _secrets_of(server: ServerSettings) -> list[str]:
+def secrets_of(server: ServerSettings) -> list[str]:
     found = [secret.get_secret_value() for name, secret in (*server.header, *server.env) if name.upper() != "PATH"]
     if server.client_secret:
         found.append(server.client_secret.get_secret_value())
     url = URL(server.url or "")
     found += [url.user or "", url.password or "", *url.query.values(), *url.parts]
+    found += [*url.raw_parts, *(pair.rpartition("=")[2] for pair in url.raw_query_string.split("&"))]
     for word, following in zip(server.command, (*server.command, "")[1:], strict=True):
         name, equals, value = word.partition("=")
         if _SECRET_NAME.search(name) and (equals or name.startswith("-")):

@@ -1,6 +1,5 @@
 """A server's address and the pooled connections to it. aiohttp's errors stop here."""
 
-import re
 import socket
 from contextlib import suppress
 from functools import partial
@@ -25,7 +24,6 @@ _ACCEPTED_SECONDS = 60
 _IDLE_SECONDS = 4
 _REDIRECTS = 5
 _HEADER_BYTES = 2**16
-_SECRET_WORD = re.compile(r"[\w~+-]{5,}")
 # macOS has the second name for the first option.
 _TCP_PROBES = {"TCP_KEEPIDLE": 30, "TCP_KEEPALIVE": 30, "TCP_KEEPINTVL": 10, "TCP_KEEPCNT": 3}
 PATH_FIX = "Check that the URL names the MCP endpoint, whose path usually ends in /mcp or /sse"
@@ -51,7 +49,7 @@ class Endpoint:
         self.url = given.with_user(None).with_fragment(None)
         self._shortcut: URL | None = None
         """Where the address is known to redirect to."""
-        self._password = given.password or given.user or ""
+        self._settings = settings
         self.name = str(self.url.origin())
         """Safe to show, where a path or a query may hold a secret."""
         self._headers: dict[str, str] = {hdrs.USER_AGENT: USER_AGENT}
@@ -59,7 +57,6 @@ class Endpoint:
             self._headers[hdrs.AUTHORIZATION] = aiohttp.encode_basic_auth(given.user or "", given.password or "")
         self._configured = configured_headers(settings)
         self._key = self._configured.get(hdrs.AUTHORIZATION) or self._headers.get(hdrs.AUTHORIZATION)
-        self._keeps_tokens = settings.keeps_tokens
         self.has_challenged = False
         self._network, self.patience = Network(settings.ca_file), Patience()
         logs_in = settings.login not in (None, "off") and not self._key
@@ -158,7 +155,7 @@ class Endpoint:
                 f"The server refused the configured key ({status_of(response)}). "
                 "It may have expired: put a new one in --header, or the URL"
             )
-        if response.status in AUTH_STATUSES and caller.verified and self._keeps_tokens:
+        if response.status in AUTH_STATUSES and caller.verified and self._settings.keeps_tokens:
             # The caller's own key or token is good, and a challenge would make its client throw that away.
             return Refused(
                 f"The server refused the bridge ({status_of(response)}). See --header, --login or --pass-token"
@@ -193,14 +190,10 @@ class Endpoint:
 
     def censored(self, text: str, caller: Caller) -> str:
         """Error pages like to quote the request's address and headers."""
-        address = (self.url.path, self.url.raw_path_qs, *self.url.query.values(), self._password)
-        headers = (*self._headers.items(), *self._configured.items(), *caller.headers)
-        sent = [value for name, value in headers if name != hdrs.USER_AGENT]
-        if self._bearer:
-            sent.append(self._bearer.token)
-        for word in sorted(_SECRET_WORD.findall(" ".join((*address, *sent))), key=len, reverse=True):
-            text = text.replace(word, "...")
-        return text
+        from bridge.report.masking import hide, secrets_of
+
+        sent = [value for name, value in (*self._headers.items(), *caller.headers) if name != hdrs.USER_AGENT]
+        return hide(text, [*secrets_of(self._settings), *sent, self._bearer.token if self._bearer else ""])
 
     def broke(self, error: BaseException) -> Interrupted:
         return Interrupted(f"The response from {self.name} broke off: {cause_of(error)}")
