@@ -2,11 +2,11 @@
 
 from collections.abc import Sequence, Set
 from dataclasses import dataclass
-from enum import Enum
+from enum import StrEnum
 from typing import NamedTuple
 
 
-class Feature(Enum):
+class Feature(StrEnum):
     """The value is the feature's row in the manual."""
 
     HANDSHAKE = "`initialize` and sessions"

@@ -6,7 +6,8 @@ from msgspec import Raw
 
 from bridge.protocol import names
 from bridge.protocol.convert.content import kind
-from bridge.protocol.convert.edits import depth_guarded, is_array, is_object, is_string, is_strings, members
+from bridge.protocol.convert.edits import depth_guarded, is_array, is_object, is_string, members
+from bridge.protocol.convert.plain import is_strings
 from bridge.protocol.convert.sampling import ROLES
 from bridge.protocol.raw import NULL, Fields, as_object, as_string, given
 

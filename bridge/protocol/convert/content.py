@@ -7,7 +7,8 @@ from msgspec import Raw
 
 from bridge import NAME
 from bridge.protocol.convert import shapes
-from bridge.protocol.convert.edits import is_object, members, rewrite
+from bridge.protocol.convert.edits import each, is_object, members
+from bridge.protocol.convert.plain import is_plain_content
 from bridge.protocol.convert.schemas import WRAPPER_KEY
 from bridge.protocol.raw import Fields, as_object, as_string, canonical, encode, fields, raw, without
 from bridge.protocol.revisions import Feature, Revision
@@ -53,16 +54,18 @@ def _as_resource(audio: Fields) -> Fields:
 def convert_tool_result(result: Fields, revision: Revision, wrapped: bool) -> Fields:
     """The result of `tools/call`, or a `tool_result` block in sampling."""
     result = shapes.TOOL_RESULT.tidy(result)
+    if not is_plain_content(result["content"]):
+        result = each(result, "content", lambda block: convert_block(block, revision))
+    if (value := result.get(STRUCTURED)) is None or revision.has(Feature.ANY_OUTPUT):
+        return result
+    if wrapped or not is_object(value):
+        result = {**result, STRUCTURED: raw({WRAPPER_KEY: value})}
+    elif revision.has(Feature.STRUCTURED_OUTPUT):
+        return result
     blocks = members(result["content"])
-    changed = blocks is not None and rewrite(blocks, lambda block: convert_block(block, revision))
-    if (value := result.get(STRUCTURED)) is not None and not revision.has(Feature.ANY_OUTPUT):
-        wrap = wrapped or not is_object(value)
-        if wrap:
-            result = {**result, STRUCTURED: raw({WRAPPER_KEY: value})}
-        if (wrap or not revision.has(Feature.STRUCTURED_OUTPUT)) and blocks is not None and not _holds(blocks, value):
-            blocks.append(text_block(str(value, "utf-8")))
-            changed = True
-    return {**result, "content": raw(blocks)} if changed else result
+    if blocks is None or _holds(blocks, value):
+        return result
+    return {**result, "content": raw([*blocks, text_block(str(value, "utf-8"))])}
 
 
 def _holds(blocks: list[Fields | Raw], value: Raw) -> bool:

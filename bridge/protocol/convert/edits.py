@@ -18,7 +18,6 @@ Rule = Callable[[Fields], Fields]
 EMPTY_OBJECT, EMPTY_ARRAY = Raw(b"{}"), Raw(b"[]")
 
 _objects = msgspec.json.Decoder(list[Fields]).decode
-_strings = msgspec.json.Decoder(list[str]).decode
 _P = ParamSpec("_P")
 _T = TypeVar("_T")
 
@@ -46,14 +45,6 @@ def is_array(value: Raw) -> bool:
 
 def is_string(value: Raw | None) -> bool:
     return value is not None and memoryview(value)[0] == 0x22
-
-
-def is_strings(value: Raw) -> bool:
-    try:
-        _strings(value)
-    except msgspec.ValidationError:
-        return False
-    return True
 
 
 def members(value: Raw | None) -> list[Fields | Raw] | None:

@@ -39,6 +39,8 @@ class _Level:
 def rebased(schema: Raw, pointer: str) -> Raw:
     """Reads tokens instead of a tree, so that any depth takes one pass and all else stays byte for byte."""
     source = bytes(schema)
+    if b"$" not in source and b"\\u" not in source:
+        return schema
     edits: list[tuple[int, int, str]] = []
     levels = [_Level(_Holds.SCHEMAS, 0)]
     for token in _TOKEN.finditer(source):

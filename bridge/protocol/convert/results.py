@@ -28,7 +28,7 @@ def convert_result(method: str, result: Fields, revision: Revision, lost: Lost, 
         return result
     if method == names.CALL_TOOL:
         # Only a modern server can mean null as a value. A legacy one means that there is none.
-        if not (from_modern or wrapped or given(result, STRUCTURED)):
+        if result.get(STRUCTURED) == NULL and not (from_modern or wrapped):
             result = without(result, STRUCTURED)
         return convert_tool_result(result, revision, wrapped)
     if method == names.LIST_TOOLS:

@@ -3,7 +3,8 @@
 from msgspec import Raw
 
 from bridge.protocol.convert import shapes
-from bridge.protocol.convert.edits import EMPTY_OBJECT, Lost, depth_guarded, inside, is_object, is_strings
+from bridge.protocol.convert.edits import EMPTY_OBJECT, Lost, depth_guarded, inside, is_object
+from bridge.protocol.convert.plain import is_plain_schema, is_strings
 from bridge.protocol.convert.references import rebased
 from bridge.protocol.raw import FALSE, NULL, TRUE, Fields, as_object, as_string, fields, given, raw, without
 from bridge.protocol.revisions import Feature, Revision
@@ -22,6 +23,8 @@ def needs_wrapping(output_schema: Raw | None) -> bool:
 
 
 def convert_input_schema(schema: Raw, revision: Revision, lost: Lost) -> Raw:
+    if is_plain_schema(schema):
+        return schema
     root = _opened(schema)
     if root is not None and _describes_object(root):
         return _with_plain_root(schema, root, revision, lost)
@@ -33,6 +36,8 @@ def convert_input_schema(schema: Raw, revision: Revision, lost: Lost) -> Raw:
 
 def convert_output_schema(schema: Raw, revision: Revision, lost: Lost) -> Raw | None:
     """None for something that is no schema at all."""
+    if is_plain_schema(schema):
+        return schema
     root = _opened(schema)
     if root is None:
         lost("malformed output schema")
@@ -45,7 +50,7 @@ def convert_output_schema(schema: Raw, revision: Revision, lost: Lost) -> Raw | 
         root = without(root, "$ref") | fields(allOf=[{"$ref": root["$ref"]}])
     dialect = {"$schema": root["$schema"]} if "$schema" in root else {}
     nested = rebased(raw(without(root, "$schema")), f"/properties/{WRAPPER_KEY}")
-    return raw(dialect | fields(type="object", properties={WRAPPER_KEY: nested}, required=[WRAPPER_KEY]))
+    return raw({**dialect, "type": "object", "properties": {WRAPPER_KEY: nested}, "required": [WRAPPER_KEY]})
 
 
 def _opened(schema: Raw | None) -> Fields | None:

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 
 from bridge.protocol.convert.edits import EMPTY_ARRAY, each, inside
-from bridge.protocol.raw import NULL, Fields, given
+from bridge.protocol.raw import NULL, Fields
 
 
 class Shape:
@@ -30,7 +30,7 @@ class Shape:
         if NULL in source.values():
             kept = {key: value for key, value in source.items() if key not in self._optional or value != NULL}
             source = source if len(kept) == len(source) else kept
-        if self._needs and not given(source, self._needs):
+        if self._needs and source.get(self._needs, NULL) == NULL:
             source = {**source, self._needs: EMPTY_ARRAY}
         for key, edit, rule in self._nested:
             if key in source:
