@@ -3,9 +3,7 @@
 import os
 import re
 from collections.abc import Container
-from typing import Annotated
 
-from pydantic import AfterValidator, BeforeValidator, SecretStr
 from yarl import URL
 
 _OWN_HEADERS = (
@@ -18,8 +16,8 @@ _OWN_HEADERS = (
 )
 
 
-def checked_url(text: str | None) -> str | None:
-    if text is not None and not ((url := URL(text)).scheme in ("http", "https") and url.host):
+def address(text: str) -> str:
+    if not ((url := URL(text)).scheme in ("http", "https") and url.host):
         raise ValueError("must be an address that starts with http:// or https://")
     return text
 
@@ -44,11 +42,11 @@ def expand(text: str, keep: Container[str] = ()) -> str:
     return re.sub(r"\$\{[^}]*\}?", value, text)
 
 
-def expanded(text: object) -> object:
-    return expand(text) if isinstance(text, str) else text
+def expanded_address(text: str) -> str:
+    return address(expand(text))
 
 
-def _header_name(name: str, form: str = "a header's name") -> str:
+def header_name(name: str, form: str = "a header's name") -> str:
     if not re.fullmatch(r"[\w!#$%&'*+.^`|~-]+", name, re.ASCII):
         raise ValueError(f"write it as {form}")
     if name.lower() in _OWN_HEADERS:
@@ -56,34 +54,27 @@ def _header_name(name: str, form: str = "a header's name") -> str:
     return name
 
 
-def _header(text: object) -> tuple[str, str]:
-    name, colon, rest = (part.strip() for part in str(text).partition(":"))
-    _header_name(name if colon else "", '"Name: value"')
+def header(text: str) -> tuple[str, str]:
+    name, colon, rest = (part.strip() for part in text.partition(":"))
+    header_name(name if colon else "", '"Name: value"')
     if not (value := expand(rest).strip()).replace("\t", " ").isprintable():
         raise ValueError(f"the value of {name} holds a line break or a control character")
     return name, value
 
 
-def _variable(text: object) -> tuple[str, str]:
-    name, equals, value = str(text).partition("=")
+def variable(text: str) -> tuple[str, str]:
+    name, equals, value = text.partition("=")
     if not (name and equals):
         raise ValueError("write it as NAME=value")
     return name, expand(value)
 
 
-def _header_variable(text: object) -> tuple[str, str]:
-    header, _, variable = str(text).partition("=")
-    return _header_name(header if variable.isidentifier() else "", "HEADER=VARIABLE"), variable
+def header_variable(text: str) -> tuple[str, str]:
+    name, _, target = text.partition("=")
+    return header_name(name if target.isidentifier() else "", "HEADER=VARIABLE"), target
 
 
-def named_key(text: object) -> tuple[str, str]:
-    if not (found := re.fullmatch(r"([\w.@-]+)=(?!=)([!-+\--~]+)", str(expanded(text)))):
+def named_key(text: str) -> tuple[str, str]:
+    if not (found := re.fullmatch(r"([\w.@-]+)=(?!=)([!-+\--~]+)", expand(text))):
         raise ValueError("write it as NAME=KEY, with a key of ASCII that has no space or comma")
     return found[1], found[2]
-
-
-HeaderName = Annotated[str, AfterValidator(lambda name: _header_name(name))]
-Header = Annotated[tuple[str, SecretStr], BeforeValidator(_header)]
-Variable = Annotated[tuple[str, SecretStr], BeforeValidator(_variable)]
-HeaderVariable = Annotated[tuple[str, str], BeforeValidator(_header_variable)]
-NamedKey = Annotated[tuple[str, SecretStr], BeforeValidator(named_key)]

@@ -6,8 +6,8 @@ from functools import partial
 from pathlib import Path
 
 from bridge import config
-from bridge.cli.options import FIELDS, GROUPS, choices_of, flag
-from bridge.cli.settings.layers import LISTS
+from bridge.cli.options import FIELDS, GROUPS, LISTS, flag
+from bridge.config_fields import choices_of
 from bridge.protocol.revisions import REVISIONS, Feature
 
 DOCS = Path(__file__).parent
@@ -30,10 +30,10 @@ def _shown(name: str, default: object) -> str:
 
 def _row(name: str) -> tuple[str, ...]:
     field = FIELDS[name]
-    choices = ", ".join(f"`{choice}`" for choice in choices_of(field.annotation))
+    choices = ", ".join(f"`{choice}`" for choice in choices_of(field.type))
     note = f". One of {choices}" if choices else ". May be repeated" if name in LISTS else ""
-    meaning = re.sub(r"\$\{\w+\}", r"`\g<0>`", field.description or "")
-    return f"`{flag(name)}`", _shown(name, field.get_default(call_default_factory=True)), meaning + note
+    meaning = re.sub(r"\$\{\w+\}", r"`\g<0>`", field.metadata["description"])
+    return f"`{flag(name)}`", _shown(name, field.default), meaning + note
 
 
 def _settings(group: str, wanted: Callable[[str], bool] = lambda name: True) -> str:

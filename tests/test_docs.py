@@ -5,6 +5,7 @@ import os
 import re
 import shlex
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -133,7 +134,7 @@ async def test_each_command_works(localised, command):
     elif words[0] == "stdio":
         assert await tools_on_stdio(words) == ["greet"]
     elif words[0] == "serve" and not read.listener.store:
-        async with listening(read.listener.model_copy(update={"port": 0}), *read.servers) as address:
+        async with listening(replace(read.listener, port=0), *read.servers) as address:
             for server in (server for server in read.servers if not server.issuer):
                 key = KEY if server.checks_credentials else None
                 client = Client(NEW, "http", address.with_path(f"{path_of(server.name)}/mcp"), token=key)

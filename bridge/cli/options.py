@@ -2,7 +2,6 @@
 
 import argparse
 from collections.abc import Iterable
-from typing import Any, Literal, get_args, get_origin
 
 from bridge.config import (
     AccessSettings,
@@ -13,27 +12,29 @@ from bridge.config import (
     LogSettings,
     ServerSettings,
 )
+from bridge.config_fields import choices_of, is_list
 
 FIELDS = {
     name: field
-    for model in (FileSettings, ListenerSettings, LogSettings, ServerSettings)
-    for name, field in model.model_fields.items()
+    for group in (FileSettings, ListenerSettings, LogSettings, ServerSettings)
+    for name, field in group.settings().items()
     if name != "name"
 }
+LISTS = {name for name, field in FIELDS.items() if is_list(field)}
 _NOT_THE_SERVERS_OWN = {
     "name",
     "url",
     "command",
-    *(name for base in (Limits, LoginSettings, AccessSettings) for name in base.model_fields),
+    *(name for base in (Limits, LoginSettings, AccessSettings) for name in base.settings()),
 }
 GROUPS: dict[str, Iterable[str]] = {
-    "file": FileSettings.model_fields,
-    "listener": ListenerSettings.model_fields,
-    "server": [name for name in ServerSettings.model_fields if name not in _NOT_THE_SERVERS_OWN],
-    "access": AccessSettings.model_fields,
-    "login": LoginSettings.model_fields,
-    "log": LogSettings.model_fields,
-    "limits": Limits.model_fields,
+    "file": FileSettings.settings(),
+    "listener": ListenerSettings.settings(),
+    "server": [name for name in ServerSettings.settings() if name not in _NOT_THE_SERVERS_OWN],
+    "access": AccessSettings.settings(),
+    "login": LoginSettings.settings(),
+    "log": LogSettings.settings(),
+    "limits": Limits.settings(),
 }
 """The flags, as --help and the manual sort them."""
 
@@ -66,26 +67,20 @@ def flag(name: str) -> str:
     return "--" + name.replace("_", "-")
 
 
-def choices_of(annotation: Any) -> tuple[str, ...]:
-    if get_origin(annotation) is Literal:
-        return get_args(annotation)
-    return next((found for member in get_args(annotation) if (found := choices_of(member))), ())
-
-
 def add_flags(parser: argparse.ArgumentParser, title: str, names: Iterable[str]) -> None:
     group = parser.add_argument_group(title)
     for name in names:
-        field = FIELDS[name]
+        field, description = FIELDS[name], FIELDS[name].metadata["description"]
         flags = [flag(name), *_ALIASES.get(name, ())]
-        if field.annotation is bool:
-            group.add_argument(*flags, action="store_true", default=None, help=field.description)
+        if field.type is bool:
+            group.add_argument(*flags, action="store_true", default=None, help=description)
             continue
-        many, choices = get_origin(field.annotation) is tuple, choices_of(field.annotation)
+        many, choices = is_list(field), choices_of(field.type)
         note = " (may be repeated)" if many else "" if field.default is None else f" (default: {field.default})"
-        placeholder = ONE_TO_A_LINE.get(name) or _NAMED.get(name) or _PLACEHOLDERS.get(field.annotation)
+        placeholder = ONE_TO_A_LINE.get(name) or _NAMED.get(name) or _PLACEHOLDERS.get(field.type)
         group.add_argument(
             *flags,
             action="append" if many else "store",
             metavar="|".join(choices) or placeholder or name.rpartition("_")[2].upper(),
-            help=f"{field.description}{note}".replace("%", "%%"),
+            help=f"{description}{note}".replace("%", "%%"),
         )

@@ -5,8 +5,7 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, TypeVar
 
-from msgspec import Raw
-from pydantic import BaseModel, ValidationError
+from msgspec import Raw, Struct, convert
 
 from bridge import NAME, __version__
 from bridge.protocol import names
@@ -17,35 +16,32 @@ from bridge.protocol.raw import NULL, Fields, Json, as_object, as_string, encode
 from bridge.protocol.revisions import LEGACY, MODERN, NEWEST, NEWEST_LEGACY, OLDEST, Revision, newest_modern
 
 
-class _Initialize(BaseModel, defer_build=True):
+class _Initialize(Struct):
     protocolVersion: str
     capabilities: Json | None = None
     clientInfo: Json | None = None
 
 
-class _Initialized(BaseModel, defer_build=True):
+class _Initialized(Struct):
     protocolVersion: str
     capabilities: Json | None = None
     serverInfo: Json | None = None
 
 
-class _Discovered(BaseModel, defer_build=True):
+class _Discovered(Struct):
     supportedVersions: list[str]
     capabilities: Json | None = None
 
 
-_Model = TypeVar("_Model", bound=BaseModel)
+_Shape = TypeVar("_Shape", bound=Struct)
 
 
-def _read(model: type[_Model], data: bytes, fault: Callable[[str], RpcError]) -> tuple[_Model, Fields]:
-    """The model, and the fields that it does not know. The `fault` is told a field's name, never its value."""
-    known, source = model.model_fields, as_object(data) or {}
+def _read(shape: type[_Shape], data: bytes, fault: Callable[[str], RpcError]) -> tuple[_Shape, Fields]:
+    """What the shape knows, and the other fields. The `fault` is told a field's name, never its value."""
+    known, source = shape.__struct_fields__, as_object(data) or {}
     try:
-        parsed = model.model_validate({key: load(source[key]) for key in known if key in source})
-    except ValidationError as error:
-        first = error.errors()[0]
-        raise fault(f"{first['loc'][0]}: {first['msg']}") from None
-    except ValueError as error:  # such as a number of thousands of digits
+        parsed = convert({key: load(source[key]) for key in known if key in source}, shape)
+    except ValueError as error:  # a wrong type, or a number of thousands of digits
         raise fault(str(error)) from None
     return parsed, without(source, *known)
 

@@ -118,9 +118,9 @@ def _parts(secret: str) -> set[str]:
 
 
 def secrets_of(server: ServerSettings) -> list[str]:
-    found = [secret.get_secret_value() for name, secret in (*server.header, *server.env) if name.upper() != "PATH"]
+    found = [secret for name, secret in (*server.header, *server.env) if name.upper() != "PATH"]
     if server.client_secret:
-        found.append(server.client_secret.get_secret_value())
+        found.append(server.client_secret)
     url = URL(server.url or "")
     found += [url.user or "", url.password or "", *url.query.values(), *url.parts]
     found += [*url.raw_parts, *(pair.rpartition("=")[2] for pair in url.raw_query_string.split("&"))]

@@ -77,7 +77,7 @@ def configured_headers(settings: ServerSettings) -> CIMultiDict[str]:
     headers: CIMultiDict[str] = CIMultiDict()
     for name, secret in settings.header:
         spelt, comma = (aiohttp.hdrs.COOKIE, "; ") if name.lower() == "cookie" else (name, ", ")
-        headers[spelt] = comma.join((*headers.getall(name, ()), secret.get_secret_value()))
+        headers[spelt] = comma.join((*headers.getall(name, ()), secret))
     return headers
 
 

@@ -31,10 +31,6 @@ def servers(file, *words):
     return {server.name: server for server in settings("serve", "--config", file, *words).servers}
 
 
-def revealed(pairs):
-    return {name: value.get_secret_value() for name, value in pairs}
-
-
 def tools(*names):
     return [{"name": name, "inputSchema": {"type": "object"}} for name in names]
 

@@ -6,7 +6,7 @@ import sys
 import pytest
 
 from bridge.cli.options import UsageError
-from tests.config.support import URL, revealed, servers, sources
+from tests.config.support import URL, servers, sources
 
 AS_SAVED = """\
 {
@@ -34,7 +34,7 @@ def test_comments_commas_accents_and_other_apps_keys(saved, encoding, ends):
     [(name, server)] = servers(file).items()
     assert name == "Café notes"
     assert server.command == ("C:\\Program Files\\Zoë\\notes.exe", "--port", "3000", "http://x/*,]")
-    assert revealed(server.env) == {"DEBUG": "true"}
+    assert dict(server.env) == {"DEBUG": "true"}
     assert file.read_bytes() == data
 
 
@@ -57,8 +57,8 @@ def test_variables_are_filled_in_inside_values(saved, monkeypatch):
     monkeypatch.setenv("TOKEN", "a:b${c}")
     headers = {"Authorization": "Bearer ${TOKEN}", "X-Key": "${env:TOKEN}", "X-Zone": "${NO_ZONE:-eu}"}
     found = servers(saved({"a": {"url": URL, "headers": headers}, "b": {"url": URL, "headers": ["X-Key:${TOKEN}"]}}))
-    assert revealed(found["a"].header) == {"Authorization": "Bearer a:b${c}", "X-Key": "a:b${c}", "X-Zone": "eu"}
-    assert revealed(found["b"].header) == {"X-Key": "a:b${c}"}
+    assert dict(found["a"].header) == {"Authorization": "Bearer a:b${c}", "X-Key": "a:b${c}", "X-Zone": "eu"}
+    assert dict(found["b"].header) == {"X-Key": "a:b${c}"}
 
 
 def test_a_wrapper_fills_in_what_its_own_env_sets(saved):

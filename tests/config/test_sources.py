@@ -6,7 +6,7 @@ import sys
 import pytest
 
 from bridge.cli.options import UsageError
-from tests.config.support import URL, revealed, servers, settings, sources
+from tests.config.support import URL, servers, settings, sources
 
 TWO = f"""
 port = 9000
@@ -46,7 +46,7 @@ def test_a_file_from_windows_with_paths_relative_to_itself(saved, tmp_path):
     near, far = read.servers
     assert (read.listener.port, far.name) == (9000, "très loin")
     assert (near.command, near.cwd) == (("run", "it", "now"), str(tmp_path / "data"))
-    assert revealed(near.env) == {"PORT": "3000"}
+    assert dict(near.env) == {"PORT": "3000"}
 
 
 def test_a_file_without_tables_describes_one_server(saved):

@@ -46,10 +46,12 @@ class Stage:
 
     async def listen(self):
         if self.address is None:
-            own = {key: value for key, value in self.settings.items() if key in ListenerSettings.model_fields}
+            own = {key: value for key, value in self.settings.items() if key in ListenerSettings.settings()}
             rest = {key: value for key, value in self.settings.items() if key not in own}
-            served = ServerSettings(**{"drain_timeout": 0.01} | rest)
-            self.address = await self._bridges.enter_async_context(listening(ListenerSettings(port=0, **own), served))
+            served = ServerSettings.read(**{"drain_timeout": 0.01} | rest)
+            self.address = await self._bridges.enter_async_context(
+                listening(ListenerSettings.read(port=0, **own), served)
+            )
         return self.address
 
     async def launch(self, mode, **options):

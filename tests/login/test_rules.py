@@ -1,13 +1,13 @@
 """Decisions that need no connection."""
 
 import pytest
-from pydantic import ValidationError
 from yarl import URL
 
 from bridge.auth.login.addresses import checked, covers
 from bridge.auth.login.challenge import Challenge, read_challenge
 from bridge.auth.login.errors import LoginFailed
 from bridge.config import ServerSettings
+from bridge.config_fields import BadSetting
 from bridge.protocol.errors import Unreachable
 from bridge.system.network import proxy_for
 
@@ -101,11 +101,11 @@ def test_a_proxy_of_another_kind_is_not_passed_by(monkeypatch):
     ],
 )
 def test_a_bad_setting_is_explained_without_its_value(given, said):
-    with pytest.raises(ValidationError, match=said) as raised:
-        ServerSettings(url=PUBLIC, **given)
+    with pytest.raises(BadSetting, match=said) as raised:
+        ServerSettings.read(url=PUBLIC, **given)
     assert "s3cret" not in str(raised.value)
 
 
 def test_settings_show_no_secret():
-    remote = ServerSettings(url=f"{PUBLIC}?s3cret", header=["Key: s3cret"], client_id="a", client_secret="s3cret")
-    assert "s3cret" not in repr(remote) + repr(ServerSettings(command=["a"], env=["A=s3cret"]))
+    remote = ServerSettings.read(url=f"{PUBLIC}?s3cret", header=["Key: s3cret"], client_id="a", client_secret="s3cret")
+    assert "s3cret" not in repr(remote) + repr(ServerSettings.read(command=["a"], env=["A=s3cret"]))

@@ -11,7 +11,7 @@ from bridge.config import ServerSettings
 
 
 def store(server, content):
-    (path := login_file(ServerSettings(**server.target))).parent.mkdir(parents=True)
+    (path := login_file(ServerSettings.read(**server.target))).parent.mkdir(parents=True)
     path.write_text(content)
     return path
 

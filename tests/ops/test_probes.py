@@ -47,8 +47,11 @@ async def test_probes_start_no_process(stage):
 
 async def test_one_server_that_cannot_start_shows_while_the_others_serve(stage):
     (good := await stage.server(NEW)).echoes()
-    servers = [ServerSettings(name="good", **good.target), ServerSettings(name="no go", command=["no-such-program"])]
-    async with listening(ListenerSettings(port=0), *servers) as address:
+    servers = [
+        ServerSettings.read(name="good", **good.target),
+        ServerSettings.read(name="no go", command=["no-such-program"]),
+    ]
+    async with listening(ListenerSettings.read(port=0), *servers) as address:
         client = await Client(NEW, "http", address / "servers/good/mcp").connect()
         await client.calls("tools/call", name="echo")
         await client.close()

@@ -110,7 +110,7 @@ async def test_the_trace_covers_stdio_on_both_sides(stage):
 )
 def test_masking(monkeypatch, given, shown):
     monkeypatch.setenv("SOME_PASSWORD", "inherited-value")
-    mask = Mask([ServerSettings(command=["server", "--api-key", "from-a-flag"], env=["DSN=from-the-env"])])
+    mask = Mask([ServerSettings.read(command=["server", "--api-key", "from-a-flag"], env=["DSN=from-the-env"])])
     assert json.loads(mask.apply(json.dumps(given).encode())) == (shown or given)
 
 

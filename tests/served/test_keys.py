@@ -4,10 +4,10 @@ import os
 
 import pytest
 from aiohttp import web
-from pydantic import ValidationError
 
 from bridge.cli.options import UsageError
 from bridge.config import ServerSettings
+from bridge.config_fields import BadSetting
 from bridge.system.children.command import environment
 from tests.front.support import SSE
 from tests.kit.words import NEW, OLD
@@ -125,10 +125,10 @@ async def test_a_child_is_served_beyond_loopback_only_with_identity_or_an_isolat
     ],
 )
 def test_settings_that_cannot_work_are_refused(settings, why):
-    with pytest.raises(ValidationError, match=why) as raised:
-        ServerSettings(**{"url": "http://localhost/mcp"} | settings)
+    with pytest.raises(BadSetting, match=why) as raised:
+        ServerSettings.read(**{"url": "http://localhost/mcp"} | settings)
     assert "secret-" not in str(raised.value)
 
 
 def test_settings_do_not_show_their_keys():
-    assert "secret-" not in repr(ServerSettings(url="http://localhost/mcp", api_key=KEYS))
+    assert "secret-" not in repr(ServerSettings.read(url="http://localhost/mcp", api_key=KEYS))

@@ -136,5 +136,5 @@ async def test_the_log_names_another_resource_and_the_ways_out(stage, logged):
 )
 async def test_the_advertised_resource_is_compared_as_a_client_does(stage, resource, public, said):
     protect(server := await stage.server(), {RESOURCE: {"resource": resource}} if resource else {})
-    found = await mismatch(ServerSettings(**server.target), public)
+    found = await mismatch(ServerSettings.read(**server.target), public)
     assert found is None if said is None else said in found

@@ -31,7 +31,7 @@ class Checker:
     """The check alone, on a clock that the test moves."""
 
     def __init__(self, issuer):
-        settings, self.now = ServerSettings(url=issuer.url, issuer=issuer.url), 1000
+        settings, self.now = ServerSettings.read(url=issuer.url, issuer=issuer.url), 1000
         self._tokens = Tokens(settings, Issuer(settings, lambda: self.now))
 
     async def __call__(self, token):

@@ -67,7 +67,7 @@ class TokenEndpoint:
                 client.id, key, PrivateKeyJWT(self._terms.issuer, alg=algorithm, expires_in=_ASSERTION_SECONDS)
             )
         configured = settings.client_secret if client.id == settings.client_id else None
-        secret = configured.get_secret_value() if configured else client.secret
+        secret = configured or client.secret
         return ClientAuth(client.id, secret, client.auth_method if secret else "none")
 
 

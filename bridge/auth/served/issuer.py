@@ -3,6 +3,7 @@
 import time
 from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import replace
 from typing import Any
 
 from joserfc.errors import JoseError
@@ -38,7 +39,7 @@ class Issuer:
         if source.scheme == "http" and not (is_local(source) or settings.allow_http):
             raise BadSetup("the issuer's keys would come over plain HTTP. Use https://, or accept it with --allow-http")
         # The server's own headers are not for the issuer.
-        self._web = Web(settings.model_copy(update={"url": str(source), "header": ()}))
+        self._web = Web(replace(settings, url=str(source), header=()))
         self.keys: list[Key] = []
         """A new list whenever the keys change."""
         self._published: object = None

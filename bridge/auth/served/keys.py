@@ -18,7 +18,7 @@ _SHORT = 16
 
 class ApiKeys:
     def __init__(self, settings: AccessSettings) -> None:
-        keys = [(name, key.get_secret_value()) for name, key in settings.api_key]
+        keys = list(settings.api_key)
         if settings.api_key_file:
             keys += _read(settings.api_key_file)
         self._names: dict[bytes, str] = {}

@@ -7,6 +7,7 @@ import os
 import sys
 from collections import deque
 from collections.abc import Iterable
+from dataclasses import replace
 from fnmatch import fnmatchcase
 
 from bridge import NAME
@@ -37,7 +38,7 @@ _IMPATIENT = {"start_timeout": 60, "call_timeout": 30}
 
 
 def check(arguments: argparse.Namespace) -> int:
-    sources = Sources(arguments)
+    sources = Sources(arguments, **_IMPATIENT)
     shared = sources.settings()
     logs.configure(shared.log.log_level)
     listen_to_the_log(shown=arguments.log_level is not None)
@@ -119,10 +120,9 @@ class _Check:
 
 def _for_checking(server: ServerSettings) -> ServerSettings:
     """It uses a stored login, and never asks a person for one."""
-    changes: dict[str, object] = {key: _IMPATIENT[key] for key in _IMPATIENT.keys() - server.model_fields_set}
-    if server.login not in ("off", "client-credentials"):
-        changes["login"] = "stored" if server.url and login_file(server).exists() else "off"
-    return server.model_copy(update=changes)
+    if server.login in ("off", "client-credentials"):
+        return server
+    return replace(server, login="stored" if server.url and login_file(server).exists() else "off")
 
 
 def _idle_patterns(server: ServerSettings, found: Found) -> list[str]:

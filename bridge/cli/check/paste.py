@@ -14,9 +14,9 @@ from bridge.config import AccessSettings, FileSettings, ListenerSettings, Server
 from bridge.protocol.raw import Json
 
 _TAKES_A_VALUE = {"--json": False} | {
-    flag(name): field.annotation is not bool
-    for model in (FileSettings, ListenerSettings, AccessSettings)
-    for name, field in model.model_fields.items()
+    flag(name): field.type is not bool
+    for group in (FileSettings, ListenerSettings, AccessSettings)
+    for name, field in group.settings().items()
 }
 """The flags that are not passed on to `stdio`."""
 

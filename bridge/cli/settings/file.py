@@ -2,20 +2,19 @@
 
 import json
 import os
+import re
 from collections.abc import Collection
 from pathlib import Path
 
-from pydantic.alias_generators import to_snake
-
-from bridge.cli.options import FIELDS, UsageError
+from bridge.cli.options import FIELDS, LISTS, UsageError
 from bridge.cli.settings import desktop, syntax
 from bridge.cli.settings.desktop import Table
-from bridge.cli.settings.layers import LISTS, Given, Layer, advice, listed, nearest
+from bridge.cli.settings.layers import Given, Layer, advice, listed, nearest
 from bridge.config import FileSettings, ServerSettings
 from bridge.config_values import expand
 
-_TOP = {*FIELDS, "args", "servers"} - set(FileSettings.model_fields)
-_ENTRY = {*ServerSettings.model_fields, "args", "disabled", "enabled"} - {"name"}
+_TOP = {*FIELDS, "args", "servers"} - set(FileSettings.settings())
+_ENTRY = {*ServerSettings.settings(), "args", "disabled", "enabled"} - {"name"}
 _PLURALS = {f"{name}s": name for name in LISTS & _TOP}
 _SEPARATORS = {"header": ":"}
 _FATAL_TYPOS = ("url", "command", "allow_tool", "deny_tool")
@@ -109,7 +108,7 @@ class ConfigFile:
         return listed(value) if name in LISTS else value
 
     def _unknown(self, key: str, known: Collection[str], where: str) -> None:
-        name, said = _singular(to_snake(key)), f"{where}: unknown key {key!r}."
+        name, said = _singular(_snake_case(key)), f"{where}: unknown key {key!r}."
         if not self.is_desktop:
             if name in _TOP and name not in known:
                 raise UsageError(f"{where}: {key} holds for the whole bridge. Move it to the top, above every table")
@@ -127,6 +126,10 @@ class ConfigFile:
 
 def _singular(name: str) -> str:
     return _PLURALS.get(name, name)
+
+
+def _snake_case(key: str) -> str:
+    return re.sub(r"(?<=[a-z0-9])(?=[A-Z])|-", "_", key).lower()
 
 
 def _is_disabled(entry: object) -> bool:

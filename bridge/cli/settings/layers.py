@@ -1,11 +1,7 @@
 """What each source of settings gives: values that remember where they were written."""
 
 from collections.abc import Iterable
-from typing import Any, NamedTuple, get_origin
-
-from bridge.cli.options import FIELDS
-
-LISTS = {name for name, field in FIELDS.items() if get_origin(field.annotation) is tuple}
+from typing import Any, NamedTuple
 
 
 class Given(NamedTuple):

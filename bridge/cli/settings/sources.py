@@ -4,14 +4,14 @@ import argparse
 import os
 import re
 from collections.abc import Sequence
-from typing import Any
+from typing import NamedTuple, TypeVar
 
-from pydantic import BaseModel, ValidationError
+from bridge.cli.options import FIELDS, LISTS, ONE_TO_A_LINE, UsageError, flag
+from bridge.cli.settings.layers import Given, Layer, advice, listed, nearest
+from bridge.config import ENV_PREFIX, FileSettings, ListenerSettings, LogSettings, ServerSettings
+from bridge.config_fields import BadSetting, Group
 
-from bridge.cli.options import FIELDS, ONE_TO_A_LINE, UsageError, flag
-from bridge.cli.settings.layers import LISTS, Given, Layer, advice, listed, nearest
-from bridge.config import ENV_PREFIX, FileSettings, ListenerSettings, LogSettings, ServerSettings, Settings
-
+_Group = TypeVar("_Group", bound=Group)
 _VARIABLES = {ENV_PREFIX + name.upper(): name for name in FIELDS if name != "command"}
 _OF_ONE_SERVER = ("header", "env", "cwd", "login", "scope", "client_id", "client_secret", "client_key_file", "resource")
 """Shared out, these would hand one server's credentials to the others."""
@@ -19,20 +19,31 @@ _NOT_FOR_CHILDREN = ("header", "client_secret", "store", "secret")
 _EVERYBODYS = ("HOME", "HOSTNAME", "LANG", "LOGNAME", "PATH", "USER", "USERNAME")
 
 
+class Settings(NamedTuple):
+    """All that one run of the bridge was told."""
+
+    listener: ListenerSettings
+    log: LogSettings
+    servers: tuple[ServerSettings, ...]
+
+
 class Sources:
-    def __init__(self, arguments: argparse.Namespace) -> None:
+    def __init__(self, arguments: argparse.Namespace, **defaults: object) -> None:
+        """`defaults` are the command's own, and every source outranks them."""
         self.doubts = list(_misspelt_variables())
         """What looks like a mistake, but may be meant for another program."""
         self._private: set[str] = set()
         self._listens = "port" in arguments
         self._outer = _variables() | _flags(arguments)
-        choice = FileSettings.model_construct(**_values(self._outer, FileSettings))
+        choice = _read(FileSettings, self._outer)
         self.file = None
         if choice.config:
             from bridge.cli.settings.file import ConfigFile
 
             self.file = ConfigFile(choice.config, self.doubts)
-        self._top = self.file.top if self.file else {}
+        self._top = {name: Given(value, name) for name, value in defaults.items()} | (
+            self.file.top if self.file else {}
+        )
         self.names = self._pick(choice.server)
 
     def _pick(self, wanted: Sequence[str]) -> list[str]:
@@ -64,20 +75,11 @@ class Sources:
         shared, servers = self._top | self._outer, [self._server(name) for name in names]
         for each in (shared, *servers):
             self._private.update(placeholders([each[name].value for name in _NOT_FOR_CHILDREN if name in each]))
-        given = {
-            "listener": _values(shared, ListenerSettings) if self._listens else {},
-            "log": _values(shared, LogSettings),
-            "servers": [_values(layer, ServerSettings) for layer in servers],
-        }
-        try:
-            return Settings.model_validate(given)
-        except ValidationError as error:
-            first = error.errors()[0]
-        part, *path = first["loc"]
-        layer = servers[int(path.pop(0))] if part == "servers" else shared
-        blamed = layer.get(str(path[0]) if path else "name")
-        why = first["msg"].removeprefix("Value error, ")
-        raise UsageError(f"{blamed.source}: {why}" if blamed else why)
+        return Settings(
+            _read(ListenerSettings, shared if self._listens else {}),
+            _read(LogSettings, shared),
+            tuple(_read(ServerSettings, layer) for layer in servers),
+        )
 
     def mistakes(self) -> dict[str, str]:
         """Why each unusable entry is so. It is raised if no other entry is left to serve."""
@@ -114,8 +116,12 @@ def placeholders(written: object) -> list[str]:
     return re.findall(r"\$\{(?:env:)?(\w+)", str(written))
 
 
-def _values(layer: Layer, model: type[BaseModel]) -> dict[str, Any]:
-    return {name: given.value for name, given in layer.items() if name in model.model_fields}
+def _read(group: type[_Group], layer: Layer) -> _Group:
+    try:
+        return group.read(**{name: layer[name].value for name in group.settings() if name in layer})
+    except BadSetting as error:
+        blamed = layer.get(error.name or "name")
+        raise UsageError(f"{blamed.source}: {error}" if blamed else str(error)) from None
 
 
 def _flags(arguments: argparse.Namespace) -> Layer:

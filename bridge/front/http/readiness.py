@@ -91,7 +91,7 @@ async def _knock(url: URL, patience: float) -> str:
 
 def _find_program(settings: ServerSettings) -> str:
     program, folder = settings.command[0], os.path.expanduser(settings.cwd or os.curdir)
-    path = environment({name: value.get_secret_value() for name, value in settings.env}).get("PATH", os.defpath)
+    path = environment(dict(settings.env)).get("PATH", os.defpath)
     path = os.pathsep.join(os.path.join(folder, entry) for entry in path.split(os.pathsep))
     if not os.path.isdir(folder):
         return "Its working folder does not exist. Check --cwd"

@@ -45,7 +45,7 @@ class ChildLink(Link):
             settings.command,
             on_output=self._on_output,
             on_exit=self._on_exit,
-            env={name: value.get_secret_value() for name, value in settings.env} | dict(variables),
+            env=dict(settings.env) | dict(variables),
             cwd=settings.cwd and os.path.expanduser(settings.cwd),
         )
         if self.ended is not None:
