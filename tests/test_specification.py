@@ -49,3 +49,11 @@ async def test_notifications_about_unreadable_ids_are_ignored(connect):
     response = json.dumps({"jsonrpc": "2.0", "id": run.id, "result": {"content": [text("done")]}}).encode()
     run.send(cancellation + about("notifications/progress", "progressToken") + response + b"\n")
     assert (await call.result())["content"] == [text("done")]
+
+
+async def test_a_state_of_an_earlier_server_is_refused_as_such(connect):
+    client, server = await connect(NEW, OLD)
+    error = await (await client.sends("tools/call", name="work", requestState="an earlier server's")).error()
+    assert error["code"] == -32602
+    assert "before a restart or a change of the server" in error["message"]
+    assert server.got("tools/call") == []

@@ -3,7 +3,8 @@
 import pytest
 
 from bridge.translate.reverse import roots
-from tests.kit.words import NEW, OLD, PATIENCE
+from tests.kit.server import INFO
+from tests.kit.words import NEW, NS, OLD, PATIENCE
 from tests.reverse.support import PROXIED, ROOTS, ended, finish, heard, questions, session_of, start
 
 CHILD = f"{OLD}/stdio"
@@ -32,10 +33,13 @@ async def answer(call, name):
     return await call.retry({key: project(name)})
 
 
-async def session_for(name, client, server):
-    """The bridge asks for the roots before the server gets the call."""
-    retry = await answer(await client.sends("tools/call", name="work"), name)
-    await finish(retry, run := await server.gets("tools/call"))
+async def session_for(name, client, server, tool="work", asks=False):
+    """The bridge asks for the roots before the server gets the call, and so has them if the server `asks`."""
+    retry = await answer(await client.sends("tools/call", name=tool), name)
+    run = await server.gets("tools/call")
+    if asks:
+        assert (await run.ask(ROOTS))["result"] == project(name)
+    await finish(retry, run)
     return run.session
 
 
@@ -94,17 +98,43 @@ async def test_a_server_that_asks_late_keeps_its_session_for_the_first_project(s
     assert await session_for("b", client, server) is not session
 
 
-async def test_a_server_that_asks_in_each_call_costs_no_further_round_or_session(serve):
+async def test_a_server_that_asks_in_each_call_is_soon_asked_for_nothing_more(serve):
     client, server = await serve(False)
-    for name in "aba":
-        await asked_within_the_call(name, client, server)
+    await asked_within_the_call("a", client, server)
+    await session_for("a", client, server, asks=True)
+    for name in "ba":
         await finish(*await start(client, server, "plain"))
+        await asked_within_the_call(name, client, server)
     assert len(server.sessions) == 1
 
 
-async def test_a_tool_that_asks_only_on_its_first_run_shows_that_the_server_keeps_them(serve):
+async def test_roots_that_a_server_got_in_its_first_call_serve_no_other_project(serve):
     client, server = await serve(False)
-    session = await asked_within_the_call("a", client, server)
-    assert await session_of(client, server) is session
-    assert await session_for("b", client, server) is not session
-    assert await session_for("a", client, server) is session
+    first = await asked_within_the_call("a", client, server)
+    second = await session_for("b", client, server, "other", asks=True)
+    assert second is not first
+    assert [await session_for(name, client, server, "other") for name in "ab"] == [first, second]
+
+
+async def test_roots_that_a_tool_got_in_a_later_call_serve_no_other_project(serve):
+    client, server = await serve(False)
+    await finish(*await start(client, server, "plain"))
+    first = await asked_within_the_call("a", client, server)
+    await finish(*await start(client, server, "plain"))
+    assert await session_for("b", client, server, asks=True) is not first
+    assert await session_for("a", client, server, "plain") is first
+
+
+async def test_a_pool_is_taken_to_keep_nothing_from_a_call(serve):
+    client, server = await serve(False, isolation="pool")
+    assert await asked_within_the_call("a", client, server) is await asked_within_the_call("b", client, server)
+
+
+async def test_the_round_for_the_roots_names_the_server_and_passes_on_no_nulls(serve):
+    client, server = await serve(True)
+    call = await client.sends("tools/call", name="work")
+    assert (await call.result())["_meta"] == {NS + "serverInfo": INFO}
+    [key] = await questions(call)
+    retry = await call.retry({key: {"roots": [{"uri": "file:///a", "name": None}]}})
+    await finish(retry, run := await server.gets("tools/call"))
+    assert (await run.session.kept)["result"] == project("a")

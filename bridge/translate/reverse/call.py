@@ -5,6 +5,8 @@ from collections import deque
 from collections.abc import Callable
 from typing import Protocol
 
+from msgspec import Raw
+
 from bridge.protocol import names
 from bridge.protocol.convert.questions import required_capability
 from bridge.protocol.errors import (
@@ -14,7 +16,6 @@ from bridge.protocol.errors import (
     missing_capability,
     undeclared,
 )
-from bridge.protocol.handshake import Greeting
 from bridge.protocol.interfaces import Caller, Request, Sink
 from bridge.protocol.modern import severity
 from bridge.protocol.raw import Fields, as_string, encode
@@ -103,6 +104,7 @@ class HeldCall:
         "may_ask",
         "questions",
         "request",
+        "roots",
         "server",
         "severity",
         "sink",
@@ -112,7 +114,10 @@ class HeldCall:
         self.request, self.caller = request, caller
         self.may_ask = client.can_answer and request.method in names.MAY_ASK
         self.host: Host | None = None
-        self.server: Greeting | None = None
+        self.server: Raw | None = None
+        """The `serverInfo` for the results that ask its questions."""
+        self.roots: Fields | None = None
+        """The client's, if it was asked for them before the call began."""
         self._missing: dict[str, object] | None = None
         self._surely_missing = False
         self.questions: dict[str, Question] = {}

@@ -4,12 +4,14 @@ import asyncio
 from collections.abc import Callable
 from contextlib import suppress
 
+from msgspec import Raw
+
 from bridge.jobs import closed_on_failure
 from bridge.protocol import names
 from bridge.protocol.errors import PeerError, RpcError
 from bridge.protocol.handshake import Hello
 from bridge.protocol.interfaces import DEAF, Audience, Caller, Request, Session
-from bridge.protocol.raw import TRUE, Fields, as_string, fields
+from bridge.protocol.raw import Fields, fields
 from bridge.protocol.revisions import NEWEST_LEGACY
 from bridge.timers import IdleTimer, wait_at_most
 from bridge.translate.context import Context
@@ -60,19 +62,22 @@ class Lane:
             await self.roots.until_applied(session.call, caller)
         return session
 
+    @property
+    def server(self) -> Raw | None:
+        """Its `serverInfo`, once the session has opened."""
+        return self.session.greeting.info if self.session.greeting else None
+
     def enter(self, call: HeldCall) -> None:
         if call.request.method in names.MAY_ASK:
             self.calls_run += 1
-            if self.calls_run == 1:
-                self.roots.first_tool = _tool(call)
-        call.host, call.server = self, self.session.greeting
+        call.host, call.server = self, self.server
         self.switchboard.enter(call)
 
-    def leave(self, call: HeldCall, result: Fields | None, *, cancelled: bool = False) -> None:
+    def leave(self, call: HeldCall, *, cancelled: bool = False) -> None:
         self.switchboard.leave(call, cancelled=cancelled)
         call.host = None
-        if self.roots.first_answer and result and result.get("isError") != TRUE and not call.asked:
-            self.roots.ran_unasked(_tool(call))
+        if call.may_ask:
+            self.roots.ran(call)
 
     async def lower_level(self, severity: int, caller: Caller) -> None:
         """The session logs at the lowest level that any call has asked for, and each call filters for itself."""
@@ -101,13 +106,11 @@ class Lane:
         self.switchboard.check(call, method, params)
         if method != names.LIST_ROOTS:
             return await self._ask_client(call, method, params)
-        in_a_call = call.request.method in names.MAY_ASK if call else self.switchboard.has_carrier
-        if self.roots.key is not None or not in_a_call:
+        asker = call or self.switchboard.carrier
+        if asker is None or asker.request.method not in names.MAY_ASK or self.roots.settled:
             return await self.roots.tell(self._context.settings.question_timeout)
-        self.roots.first_answer, first = None, self.calls_run == 1
-        answer = await self._ask_client(call, method, params)
-        if first:
-            self.roots.first_answer = answer
+        answer = asker.roots or await self._ask_client(call, method, params)
+        self.roots.told_in(asker, answer)
         return answer
 
     async def _ask_client(self, call: HeldCall | None, method: str, params: Fields) -> Fields:
@@ -124,8 +127,3 @@ class Lane:
         self.idle.cancel()
         self.subscriptions.close()
         self.session.close()
-
-
-def _tool(call: HeldCall) -> str | None:
-    params = call.request.params
-    return as_string(params.get("name", params.get("uri")))

@@ -28,6 +28,8 @@ from bridge.translate.reverse.client import Client
 Outcome = Fields | RpcError
 Runner = Callable[[HeldCall], Awaitable[Fields]]
 
+_FOREIGN = "it is not the bridge's, or is from before a restart or a change of the server. Call again without it"
+
 
 class _Parked:
     __slots__ = ("binding", "call", "expiry", "retry", "ticket", "waiters", "work")
@@ -83,12 +85,13 @@ class Parking:
             requests[key] = {"method": question.method, "params": question.params}
         state = self._seal.close(parked.ticket, parked.binding)
         result = {"resultType": INPUT_REQUIRED, **fields(inputRequests=requests, requestState=state)}
-        return result | fields(_meta={names.SERVER_KEY: server.info}) if (server := parked.call.server) else result
+        return result | fields(_meta={names.SERVER_KEY: server}) if (server := parked.call.server) else result
 
     def ticket(self, request: Request, caller: Caller) -> str:
         state = as_string(request.params["requestState"]) or ""
         if (ticket := self._seal.open(state, _binding(request, caller))) is None:
-            raise RpcError(INVALID_PARAMS, "Invalid requestState: it was not issued to this caller for this request")
+            why = "it was not issued to this caller for this request" if self.issued(request) else _FOREIGN
+            raise RpcError(INVALID_PARAMS, f"Invalid requestState: {why}")
         return ticket
 
     async def resume(self, ticket: str, request: Request, client: Client, sink: Sink) -> Fields:

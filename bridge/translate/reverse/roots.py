@@ -7,8 +7,9 @@ from bridge.jobs import SharedAttempt
 from bridge.protocol import names
 from bridge.protocol.errors import INTERNAL_ERROR, RpcError
 from bridge.protocol.interfaces import DEAF, Call, Caller, Request
-from bridge.protocol.raw import Fields, canonical, load
+from bridge.protocol.raw import Fields, as_string, canonical, load
 from bridge.timers import wait_at_most
+from bridge.translate.reverse.call import HeldCall
 
 _ASK_SECONDS = 0.6
 _APPLY_SECONDS = 0.25
@@ -36,31 +37,47 @@ class Roots:
         self._known, self._asked = asyncio.Event(), asyncio.Event()
         self.refused = self._applied = False
         self._applying: SharedAttempt[None] = SharedAttempt()
-        self.first_tool: str | None = None
-        """What the session's first call ran."""
-        self.first_answer: Fields | None = None
-        """The roots that the server got within that call, for as long as it has not asked again."""
+        self._asker: str | None = None
+        """The tool in whose call the server first asked."""
+        self._fresh = True
+        self._for_any_tool = self._asks_anew = False
 
     def restart(self) -> None:
         self._asked.clear()
         self.refused = self._applied = False
-        self.first_answer = None
+        self._asker, self._fresh = None, True
 
     def bind(self, answer: Fields) -> None:
-        self.key, self.answer = key_of(answer), answer
+        # A `Raw` keeps its whole message alive, and that one holds the call's arguments.
+        self.key, self.answer = key_of(answer), {name: value.copy() for name, value in answer.items()}
         self._known.set()
 
-    def ran_unasked(self, tool: str | None) -> None:
-        """A tool that needed the roots the first time, and not now, has kept them."""
-        if self.first_answer is not None and self.key is None and tool == self.first_tool:
-            self._habit.keeps_roots = self._applied = True
-            self.bind(self.first_answer)
+    @property
+    def settled(self) -> bool:
+        """The session has its roots for good."""
+        return bool(self._habit.keeps_roots) and self.key is not None
+
+    def told_in(self, call: HeldCall, answer: Fields) -> None:
+        """The server may keep what it has asked for in a call. That it does not shows when the same tool asks again."""
+        if self._asker is None:
+            self._asker, self._for_any_tool, self._applied = _tool(call), self._fresh, True
+            self.bind(answer)
+        elif call.roots is not None and _tool(call) == self._asker:
+            self._asks_anew = True
+
+    def ran(self, call: HeldCall) -> None:
+        self._fresh = False
+        self._for_any_tool |= call.roots is not None
+
+    def may_be_kept_for(self, call: HeldCall) -> bool:
+        """A server that asks in its first call may be setting itself up. Later on it is likely one tool's affair."""
+        return self._asker is not None and not self._asks_anew and (self._for_any_tool or _tool(call) == self._asker)
 
     async def tell(self, patience: float) -> Fields:
         """Answer the server, as soon as a call brings the client's roots."""
         self._asked.set()
+        self._habit.keeps_roots = True
         if self.answer is None:
-            self._habit.keeps_roots = True
             await wait_at_most(patience, self._known.wait())
         if self.answer is None:
             self.refused = True
@@ -83,8 +100,13 @@ class Roots:
             await asyncio.sleep(_APPLY_SECONDS)
             self._applied = True
 
-        if self.key is not None and not self._applied:
+        if self.settled and not self._applied:
             await self._applying.join(wait)
+
+
+def _tool(call: HeldCall) -> str:
+    params = call.request.params
+    return as_string(params.get("name", params.get("uri"))) or ""
 
 
 async def _ping(send: Call, caller: Caller) -> None:

@@ -4,6 +4,7 @@ import asyncio
 from collections.abc import Hashable, Iterable
 
 from bridge.protocol import names
+from bridge.protocol.convert.shapes import ROOT_LIST
 from bridge.protocol.errors import RpcError, WrongEra
 from bridge.protocol.interfaces import Caller
 from bridge.state.quota import Quota
@@ -77,7 +78,7 @@ class Seat:
     async def lane_for(self, call: HeldCall) -> Lane:
         """An open session for this call, to be given back."""
         habit, caller, alone = self._seats.habit, call.caller, self._pooled and call.may_ask
-        if not (call.may_ask and "roots" in call.client.capabilities) or habit.keeps_roots is False:
+        if not (call.may_ask and "roots" in call.client.capabilities) or not self._roots_may_matter(call):
             return await self.borrow(caller, alone)
         if habit.keeps_roots is None:
             lane = await self.borrow(caller)
@@ -86,12 +87,21 @@ class Seat:
             finally:
                 self.give_back(lane)
             return await self.lane_for(call)
-        if not self.lanes and not self._seats.context.server.accepted(caller):
+        if not any(lane.server for lane in self.lanes):
             self.give_back(await self.borrow(caller))  # the server sees the credential before a call is parked for it
-        answer = await call.put(names.LIST_ROOTS, {})
+        call.server = next((lane.server for lane in self.lanes if lane.server), None)
+        call.roots = answer = ROOT_LIST.tidy(await call.put(names.LIST_ROOTS, {}))
         lane = self._choose(caller, alone, key_of(answer))
         lane.roots.bind(answer)
         return await self._prepare(lane, caller, alone)
+
+    def _roots_may_matter(self, call: HeldCall) -> bool:
+        if self._seats.habit.keeps_roots is not False:
+            return True
+        # Whoever chose a pool has said that the server keeps nothing.
+        return not self._pooled and (
+            len(self.lanes) > 1 or any(lane.roots.may_be_kept_for(call) for lane in self.lanes)
+        )
 
     async def borrow(self, caller: Caller, alone: bool = False) -> Lane:
         return await self._prepare(self._choose(caller, alone, None), caller, alone)

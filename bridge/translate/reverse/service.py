@@ -112,9 +112,9 @@ class Reverse:
         try:
             result = await self._with_consent(request, call, lane)
         except BaseException as error:
-            lane.leave(call, None, cancelled=not isinstance(error, PeerError))
+            lane.leave(call, cancelled=not isinstance(error, PeerError))
             raise
-        lane.leave(call, result)
+        lane.leave(call)
         if request.method == names.LIST_TOOLS:
             self._context.catalog.learn(request, call.caller, result)
         result.pop("resultType", None)  # from a legacy server it means nothing

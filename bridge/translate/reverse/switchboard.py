@@ -26,8 +26,9 @@ class Switchboard:
         """Each with the number of the last call that began before it."""
 
     @property
-    def has_carrier(self) -> bool:
-        return any(call.may_ask for call in self._calls)
+    def carrier(self) -> HeldCall | None:
+        """The oldest call that could carry a question."""
+        return next((call for call in self._calls if call.may_ask), None)
 
     def enter(self, call: HeldCall) -> None:
         self._calls[call] = self._entered = self._entered + 1
@@ -69,7 +70,7 @@ class Switchboard:
         self._context.ledger.converted(given, params)
         if origin and origin.may_ask:
             answer = await origin.put(method, params)
-        elif origin or (self._pooled and not self.has_carrier):  # a pool's next call may be somebody else's
+        elif origin or (self._pooled and not self.carrier):  # a pool's next call may be somebody else's
             raise RpcError(INTERNAL_ERROR, "No call is open that could carry the question")
         else:
             answer = await self._ask_anyhow(Question(method, params, self.hand_out, unprompted=not self._calls))
@@ -83,10 +84,10 @@ class Switchboard:
         try:
             self.hand_out()
             while not question.answer.done():
-                step = min(settings.question_timeout, patience) if self.has_carrier else settings.question_timeout
+                step = min(settings.question_timeout, patience) if self.carrier else settings.question_timeout
                 await asyncio.wait([question.answer], timeout=step)
                 shown_for = shown_for + step if question.shown else 0
-                if question.holder is None and not self.has_carrier:
+                if question.holder is None and not self.carrier:
                     question.refuse("The client made no call that could carry the question")
                 elif shown_for >= patience and self._guess_again(question, suspects):
                     shown_for = 0
