@@ -1,6 +1,8 @@
 """Who is behind an HTTP request."""
 
+import base64
 import hashlib
+import json
 from collections.abc import Mapping
 
 from multidict import istr
@@ -28,13 +30,35 @@ def digest(*parts: object) -> str:
 
 
 def identify(headers: Mapping[str, str], *, local: bool) -> Caller:
-    """A credential is never read, only compared: it is for the server to say what it is worth.
+    """A credential proves nothing here, and is only compared: it is for the server to say what it is worth.
 
     `local` says that the listener and the name that the request used for it are both this machine's alone.
     """
     if given := credentials(headers):
         return Caller(id := digest(given), given, id)
     return LOCAL_USER if local and not is_forwarded(headers) else STRANGER
+
+
+def lineage(caller: Caller) -> list[str]:
+    """What a refresh or a login leaves as it is, as ever closer marks: the chosen headers, keys, a token, its subject.
+
+    A credential can succeed another only if it has that one's last mark. This keeps callers out and lets nobody in, so
+    the subject needs no proof.
+    """
+    keys = {name: value for name, value in caller.headers if is_credential(name)}
+    token = "" if keys.get("Authorization", "").lower().startswith("basic ") else keys.pop("Authorization", "")
+    traits = (keys, bool(token), token and _subject(token))
+    return [caller.variant, *(digest(caller.variant, traits[:n]) for n, trait in enumerate(traits, 1) if trait)]
+
+
+def _subject(token: str) -> tuple[object, object] | None:
+    """None unless it is a JWT. joserfc could read it too, but takes long to load."""
+    try:
+        _, payload, _ = token.split(".")
+        claims = json.loads(base64.urlsafe_b64decode(payload + "=="))
+        return claims.get("iss"), claims["sub"]
+    except (ValueError, KeyError, AttributeError, RecursionError):
+        return None
 
 
 def is_forwarded(headers: Mapping[str, str]) -> bool:

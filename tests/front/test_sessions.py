@@ -1,5 +1,8 @@
 """A legacy client's session, from its handshake to its end, and who may use it."""
 
+import base64
+import json
+
 import pytest
 from aiohttp import web
 from multidict import CIMultiDict
@@ -20,6 +23,10 @@ def accept_only(server, *tokens):
         return None
 
     server.intercept = check
+
+
+def jwt(**claims):
+    return f"e30.{base64.urlsafe_b64encode(json.dumps(claims).encode()).decode().rstrip('=')}.c2ln"
 
 
 async def borrower(stage, owner, token):
@@ -158,6 +165,34 @@ async def test_a_borrowed_id_is_unknown_in_front_of_a_child(connect, client):
     for token in ("Bearer other", None):
         assert (await posted(owner, PING, {"Authorization": token}))[0] == 404
     await still_serves(owner, server)
+
+
+@pytest.mark.parametrize("server", [OLD, NEW])
+@pytest.mark.parametrize(
+    ("mine", "theirs"),
+    [
+        ({"Authorization": f"Bearer {jwt(sub='ann')}"}, {"Authorization": f"Bearer {jwt(sub='bob')}"}),
+        ({"Authorization": f"Bearer {jwt(sub='ann')}"}, {"Authorization": f"Bearer {jwt(sub='ann', iss='other')}"}),
+        ({"Authorization": f"Bearer {jwt(sub='ann')}"}, {"Authorization": "Bearer not.a.jwt"}),
+        ({"Authorization": "Bearer ann"}, {"Authorization": None}),
+        ({"Authorization": "Basic YW5uOg=="}, {"Authorization": "Basic Ym9iOg=="}),
+        ({"X-API-Key": "ann"}, {"X-API-Key": "bob"}),
+    ],
+)
+async def test_a_borrowed_id_is_unknown_to_a_credential_that_cannot_be_a_refresh(connect, server, mine, theirs):
+    owner, server = await connect(OLD, server, headers=mine)
+    assert (await posted(owner, PING, theirs))[0] == 404
+    await still_serves(owner, server)
+
+
+@pytest.mark.parametrize(
+    ("first", "then"), [(None, jwt(sub="ann")), ("opaque", jwt(sub="ann")), (jwt(sub="ann"), jwt(sub="ann", exp=2))]
+)
+async def test_a_session_goes_on_after_a_login_or_with_a_new_token_of_its_subject(connect, first, then):
+    client, server = await connect(OLD, OLD, token=first)
+    client.headers["Authorization"] = f"Bearer {then}"
+    await still_serves(client, server)
+    assert len(server.sessions) == 1
 
 
 async def test_a_borrowed_id_does_not_resume_its_owners_call(stage, connect):

@@ -1,8 +1,10 @@
 """The sessions of legacy HTTP clients, by id."""
 
+import asyncio
 import secrets
 from typing import Protocol
 
+from bridge.auth.callers import lineage
 from bridge.front.conversation import Conversation
 from bridge.front.desk import Desk
 from bridge.front.http.stream import Stream
@@ -10,6 +12,8 @@ from bridge.protocol.errors import AUTH_STATUSES, INVALID_REQUEST, RpcError, Unr
 from bridge.protocol.interfaces import Caller, Transport
 from bridge.timers import IdleTimer
 
+CHALLENGE_SECONDS = 2
+"""How long a request waits to see whether the server wants a login."""
 _FORMER_CALLERS = 4
 _UNKNOWN = "Unknown session: it has ended or expired. Send initialize again"
 
@@ -32,8 +36,8 @@ class HttpSession:
     def __init__(self, conversation: Conversation, caller: Caller, id: str) -> None:
         self.id, self.conversation = id, conversation
         self.caller, self.credential = caller.id, caller.credential
-        self.terms = None if caller.verified else caller.variant
-        """The variant in which it can pass to another credential. A verified caller's never does."""
+        self.terms = None if caller.verified else lineage(caller)[-1]
+        """The mark that another credential needs to go on with it. A verified caller's passes to nobody."""
         self.former: tuple[str, ...] = ()
         self.listening: Stream | None = None
         self.running: dict[tuple[str, bytes], Stream] = {}
@@ -110,7 +114,10 @@ class Sessions:
         conversation = session.conversation
         if not (caller.verified and caller.id == session.caller):
             may_pass = conversation.session and conversation.session.takes_new_credentials
-            if not may_pass or caller.verified or caller.variant != session.terms:
+            if not may_pass or caller.verified or session.terms is None:
+                raise RpcError(INVALID_REQUEST, _UNKNOWN, status=404)
+            if session.terms not in lineage(caller):
+                await self.raise_any_challenge(caller)  # it may be the owner, who has lost its token
                 raise RpcError(INVALID_REQUEST, _UNKNOWN, status=404)
         await self.vouch(session, caller, afresh=True)  # which also moves the server's streams to the new token
         session.credential = caller.credential
@@ -120,6 +127,15 @@ class Sessions:
             session.former, session.caller = (session.caller, *session.former[: _FORMER_CALLERS - 1]), caller.id
         if conversation.session:
             await conversation.session.durable.changed()
+
+    async def raise_any_challenge(self, caller: Caller) -> None:
+        """Asks the server outside of any session. Other failures can wait for a request that needs it."""
+        try:
+            async with asyncio.timeout(CHALLENGE_SECONDS):
+                await self._desk.route.try_handshake(caller)
+        except (RpcError, TimeoutError) as error:
+            if isinstance(error, RpcError) and error.status in AUTH_STATUSES:
+                raise
 
     async def vouch(self, session: HttpSession, caller: Caller, *, afresh: bool = False) -> None:
         """Raises unless the server accepts this caller, and the session still exists then."""

@@ -5,18 +5,15 @@ import asyncio
 from aiohttp import hdrs, web
 
 from bridge.front.desk import Desk
-from bridge.front.http.sessions import SessionKeeper, Sessions
+from bridge.front.http.sessions import CHALLENGE_SECONDS, SessionKeeper, Sessions
 from bridge.front.http.stream import Stream
 from bridge.front.http.visit import Visit
 from bridge.front.outlets import Through
 from bridge.protocol import names
 from bridge.protocol.errors import AUTH_STATUSES, INVALID_REQUEST, RpcError
 from bridge.protocol.framing import write_event
-from bridge.protocol.interfaces import Caller, Transport
+from bridge.protocol.interfaces import Transport
 from bridge.protocol.message import Malformed, Message
-
-_CHALLENGE_SECONDS = 2
-"""How long the stream, or the post of `initialize`, waits to see whether the server wants a login."""
 
 
 class _Shared(Through):
@@ -48,7 +45,7 @@ class _Handshake(_Shared):
 
     async def raise_any_challenge(self) -> None:
         try:
-            await asyncio.wait([self._ended], timeout=_CHALLENGE_SECONDS)
+            await asyncio.wait([self._ended], timeout=CHALLENGE_SECONDS)
             if self._ended.done() and (challenge := self._ended.result()):
                 raise challenge
         finally:
@@ -61,7 +58,7 @@ class Sse:
 
     async def stream(self, visit: Visit) -> web.StreamResponse:
         _require(visit, hdrs.METH_GET)
-        await self._raise_any_challenge(visit.caller)
+        await self._sessions.raise_any_challenge(visit.caller)  # many clients log in only if the stream is refused
         self._desk.check_open()
         session = self._sessions.open(visit.caller)
         stream = session.listening = Stream(self._desk.limits, lossless=True)
@@ -72,15 +69,6 @@ class Sse:
             return await visit.pump(stream, write_event(address.encode(), name=b"endpoint"))
         finally:
             self._sessions.end(session)
-
-    async def _raise_any_challenge(self, caller: Caller) -> None:
-        """Many clients begin a login only when the stream itself is refused. Other failures can wait for a post."""
-        try:
-            async with asyncio.timeout(_CHALLENGE_SECONDS):
-                await self._desk.route.try_handshake(caller)
-        except (RpcError, TimeoutError) as error:
-            if isinstance(error, RpcError) and error.status in AUTH_STATUSES:
-                raise
 
     async def post(self, visit: Visit) -> web.StreamResponse:
         _require(visit, hdrs.METH_POST)
