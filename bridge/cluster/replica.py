@@ -26,7 +26,7 @@ _POLL_SECONDS = 0.02
 
 class Replica:
     def __init__(self, url: str, secret: str) -> None:
-        """Raises `ValueError` or `TypeError` for a URL that is no store's."""
+        """Raises `ValueError` for a URL that is no store's."""
         self._store, self._vault = Store(url), Vault(secret)
         self._jobs, self._guests = Jobs(), Jobs()
         self._pipes = Pipes(self._store, self._vault, self._accept)

@@ -36,8 +36,8 @@ class Reports:
         return merge([self._own(), *self._inherited, *others])
 
     async def _stored(self) -> dict[str, Snapshot]:
-        found = {}
-        for field, sealed in (await self._store.run("HGETALL", self._key)).items():
+        found, entries = {}, await self._store.run("HGETALL", self._key)
+        for field, sealed in zip(entries[::2], entries[1::2], strict=True):
             if (replica := field.decode()) != self._store.replica:
                 with suppress(msgspec.DecodeError):  # in a later format
                     found[replica] = _read(self._vault.open(sealed, self._key + replica) or b"")

@@ -1,16 +1,18 @@
-"""One replica's connections to Redis or Valkey: one for its commands, in order, and one that listens."""
+"""One replica's connections to Redis or Valkey: one for its commands, in order, and one that listens.
+
+They are redis-py's bare connections. Its client reconnects and repeats by itself, and so could lose a message unseen or
+deliver one twice.
+"""
 
 import asyncio
+import itertools
 import secrets
 from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
-from redis.asyncio import Redis
-from redis.asyncio.client import PubSub
-from redis.asyncio.retry import Retry
-from redis.backoff import NoBackoff
+from redis.asyncio.connection import AbstractConnection, ConnectionPool, parse_url
 from redis.exceptions import RedisError
 
 from bridge import NAME
@@ -23,13 +25,23 @@ REPLICA = f"{NAME}:replica:"
 _TIMEOUT_SECONDS = 3
 _STEPS = 30
 """The wait for a heartbeat is counted in steps, so that a stall of this process is not blamed on the store."""
-_BEAT_SECONDS = 1
+_BEAT_SECONDS, _SILENT_BEATS = 1, 10
 _PRESENCE_SECONDS = 10
 """A replica that hangs, or whose machine is gone, keeps its connections. It counts as dead after this long."""
 _RECONNECT_SECONDS = 0.2
 _PATIENCE_SECONDS = 0.5
 _SETTLING_SECONDS = 1.5
 _BATCH = 256
+
+_OPTIONS: dict[str, Any] = {
+    "protocol": 2,
+    "decode_responses": False,
+    "health_check_interval": 0,
+    "socket_timeout": None,  # it would time writes with `wait_for`, which on Python 3.11 can swallow a cancellation
+    "socket_read_size": 2**18,
+    "driver_info": None,
+}
+"""These outrank the URL's, which may have been copied from another program."""
 
 _LEAVING, _MARK = "leaving", b"mark"
 _SEND = f"""
@@ -49,21 +61,14 @@ class StoreDown(Unavailable):
 
 class Store:
     def __init__(self, url: str) -> None:
-        """Raises `ValueError` or `TypeError` for a URL that is no store's."""
+        """Raises `ValueError` for a URL that is no store's."""
         self.replica = secrets.token_hex(8)
-        # A command that is sent again after a timeout could deliver a request twice.
-        self._redis = Redis.from_url(
-            url,
-            retry=Retry(NoBackoff(), 0),
-            socket_connect_timeout=_TIMEOUT_SECONDS,
-            socket_read_size=2**18,
-            protocol=2,
-            driver_info=None,
-        )
-        # redis-py times its writes with `wait_for`, which on Python 3.11 can swallow a cancellation.
-        self._redis.connection_pool.connection_kwargs["socket_timeout"] = None
-        # An unknown option in the URL is to show now.
-        self._redis.connection_pool.make_connection()  # type: ignore[no-untyped-call]  # redis-py leaves it untyped
+        try:
+            make: Callable[[], AbstractConnection] = ConnectionPool(**{**parse_url(url), **_OPTIONS}).make_connection
+            self._commands, self._channel = make(), make()
+        except (TypeError, RedisError) as error:
+            raise ValueError from error
+        self._silent_beats = 0
         self._waiting: deque[tuple[tuple[Word, ...], asyncio.Future[Any]]] = deque()
         """Bounded by its users, who each wait for one reply before they send more."""
         self._marks: deque[asyncio.Future[None]] = deque()
@@ -130,38 +135,46 @@ class Store:
         try:
             while True:
                 try:
-                    await self._connection()
+                    await self._connect()
+                    await self._converse()
                 except Exception as error:  # redis-py lets those of TLS and of its parser through
                     self._lost(error)
-                await self._redis.connection_pool.disconnect()
+                finally:
+                    for connection in (self._commands, self._channel):
+                        await connection.disconnect(nowait=True)  # a store that hangs would not take its leave
                 await asyncio.sleep(_RECONNECT_SECONDS)
         finally:
             self._failure = "this replica has left"
             self._fail_waiting()
-            await self._redis.aclose()
 
-    async def _connection(self) -> None:
-        async with self._redis.pubsub() as channel:
-            async with asyncio.timeout(_TIMEOUT_SECONDS):
-                await channel.subscribe(own := REPLICA + self.replica)
-                await _next(channel)
-                await self._redis.set(own, b"", ex=_PRESENCE_SECONDS)
-                await self._redis.eval(_SEND, 1, own, "")  # so that a missing permission shows now
-            self._up.set()
-            if self._failure is not None:
-                log.info("the store is back")
-                self._failure, self._settled_at = None, asyncio.get_running_loop().time() + _SETTLING_SECONDS
-                for callback in self.on_return:
-                    callback()
-            # Not a task group, which drops a cancellation that comes together with a failure.
-            loops = [asyncio.create_task(loop) for loop in (self._write(), self._beat(), self._listen(channel))]
-            try:
-                failed, _ = await asyncio.wait(loops, return_when=asyncio.FIRST_COMPLETED)
-                await failed.pop()
-            finally:
-                for loop in loops:
-                    loop.cancel()
-                await asyncio.gather(*loops, return_exceptions=True)
+    async def _connect(self) -> None:
+        own = REPLICA + self.replica
+        async with asyncio.timeout(_TIMEOUT_SECONDS):
+            for connection, command in (
+                (self._channel, ("SUBSCRIBE", own)),
+                (self._commands, ("SET", own, b"", "EX", _PRESENCE_SECONDS)),
+                (self._commands, ("EVAL", _SEND, 1, own, b"")),  # so that a missing permission shows now
+            ):
+                await connection.send_command(*command)
+                await connection.read_response()
+        self._up.set()
+        self._silent_beats = 0
+        if self._failure is not None:
+            log.info("the store is back")
+            self._failure, self._settled_at = None, asyncio.get_running_loop().time() + _SETTLING_SECONDS
+            for callback in self.on_return:
+                callback()
+
+    async def _converse(self) -> None:
+        """Until something fails. Not by a task group, which drops a cancellation that comes together with a failure."""
+        loops = [asyncio.create_task(loop) for loop in (self._write(), self._beat(), self._listen())]
+        try:
+            failed, _ = await asyncio.wait(loops, return_when=asyncio.FIRST_COMPLETED)
+            await failed.pop()
+        finally:
+            for loop in loops:
+                loop.cancel()
+            await asyncio.gather(*loops, return_exceptions=True)
 
     def _lost(self, error: Exception) -> None:
         self._fail_waiting()
@@ -180,13 +193,10 @@ class Store:
     async def _write(self) -> None:
         while await self._wanted.wait():
             self._wanted.clear()
-            while count := min(len(self._waiting), _BATCH):
-                pipeline = self._redis.pipeline(transaction=False)
-                for number in range(count):
-                    pipeline.execute_command(*self._waiting[number][0])
-                for reply in await pipeline.execute(raise_on_error=False):
-                    if isinstance(reply, RedisError):  # it is full, or has become read-only
-                        raise reply
+            while batch := [command for command, _ in itertools.islice(self._waiting, _BATCH)]:
+                await self._commands.send_packed_command(self._commands.pack_commands(batch))
+                for _ in batch:
+                    reply = await self._commands.read_response()  # raises if the store is full, or has become read-only
                     _settle(self._waiting.popleft()[1], reply)
 
     async def _beat(self) -> None:
@@ -201,20 +211,19 @@ class Store:
                 raise TimeoutError
             if not renewal.result():
                 raise RedisError("it has lost its data, or took this replica for dead")
+            self._silent_beats += 1
+            if self._silent_beats > _SILENT_BEATS:
+                raise RedisError("its channel has fallen silent")
             self.send(self.replica, b"")  # so that silence on the channel means that it is broken
 
-    async def _listen(self, channel: PubSub) -> None:
+    async def _listen(self) -> None:
         while True:
-            if (message := await _next(channel)) not in (b"", _MARK):
+            _, _, message = await self._channel.read_response()
+            self._silent_beats = 0
+            if message not in (b"", _MARK):
                 self.on_message(message)
             elif message and self._marks:
                 _settle(self._marks.popleft(), None)
-
-
-async def _next(channel: PubSub) -> Any:
-    if (message := await channel.get_message(timeout=_PRESENCE_SECONDS)) is None:
-        raise RedisError("its channel has fallen silent")
-    return message["data"]
 
 
 def _settle(future: asyncio.Future[Any], outcome: object) -> None:

@@ -25,10 +25,10 @@ class RedisServer:
     def __init__(self, folder):
         self._folder, self.port, self.process = folder, None, None
 
-    async def start(self):
+    async def start(self, *flags, port_flag="--port"):
         while True:  # another program may take the port first
             port = self.port or free_port()
-            words = ["--port", str(port), "--bind", "127.0.0.1", "--save", "", "--dir", self._folder]
+            words = [*flags, port_flag, str(port), "--bind", "127.0.0.1", "--save", "", "--dir", self._folder]
             self.process = await asyncio.create_subprocess_exec("redis-server", *words, stdout=PIPE)
             while line := await soon(self.process.stdout.readline()):
                 if b"Ready to accept" in line:

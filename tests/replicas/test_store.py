@@ -6,6 +6,7 @@ import signal
 import sys
 
 import pytest
+import trustme
 from redis.asyncio import Redis
 
 from bridge.cluster.store import Store
@@ -154,6 +155,57 @@ async def test_a_replica_with_another_secret_shares_nothing(fleet):
     assert await client.is_unknown()
 
 
+async def relays_a_call(fleet, data="some"):
+    server = await fleet.spread(OLD)
+    server.on["tools/call"] = lambda call: call.answer(content=[text(call.params["arguments"]["data"])])
+    client = await fleet.client(OLD, at=fleet.replicas[0])
+    client.at = fleet.replicas[1]
+    return await client.calls("tools/call", name="echo", arguments={"data": data}) == {"content": [text(data)]}
+
+
+@pytest.fixture
+async def authority(store, tmp_path):
+    """The store now speaks only TLS, and asks for a password. This is the file of the CA behind its certificate."""
+    ca, own, path = trustme.CA(), tmp_path / "store.pem", tmp_path / "ca.pem"
+    ca.cert_pem.write_to_path(path)
+    ca.issue_cert("127.0.0.1").private_key_and_cert_chain_pem.write_to_path(own)
+    await store.stop()
+    tls = ("--port", "0", "--tls-cert-file", own, "--tls-key-file", own, "--tls-auth-clients", "no")
+    await store.start(*tls, "--requirepass", "p@ss", port_flag="--tls-port")
+    store.url = f"rediss://:p%40ss@127.0.0.1:{store.port}/3"
+    return path
+
+
+async def test_replicas_share_a_store_over_tls(fleet, store, authority):
+    store.url += f"?ssl_ca_certs={authority}"
+    assert await relays_a_call(fleet, "x" * 600_000)
+
+
+async def test_a_store_whose_certificate_is_not_trusted_is_not_used(fleet, authority, logged):
+    await fleet.serves(OLD)
+    await fleet.add()
+    assert await fails_for_the_store((await fleet.client(OLD, handshake=False)).initializes())
+    assert any("CERTIFICATE_VERIFY_FAILED" in entry["reason"] for entry in logged if entry["event"] == DOWN)
+
+
+async def test_options_in_the_url_that_were_meant_for_another_program_do_no_harm(fleet, store):
+    store.url += "?decode_responses=True&protocol=3&health_check_interval=1&max_connections=1&socket_timeout=0.001"
+    assert await relays_a_call(fleet)
+
+
+async def test_a_channel_that_falls_silent_is_opened_again(store, logged, monkeypatch):
+    monkeypatch.setattr("bridge.cluster.store._BEAT_SECONDS", 0.01)
+    monkeypatch.setattr("bridge.cluster.store._SILENT_BEATS", 2)
+    own, returned = Store(store.url), asyncio.Event()
+    own.send = lambda *message: None  # as if what it tells itself were lost on the way
+    own.on_return.append(returned.set)
+    connection = asyncio.create_task(own.stay_connected())
+    await soon(returned.wait())
+    connection.cancel()
+    await asyncio.wait([connection])
+    assert "its channel has fallen silent" in [entry.get("reason") for entry in logged]
+
+
 @pytest.mark.parametrize("is_connected", [False, True])
 async def test_the_connection_ends_at_whatever_moment_it_is_cancelled(store, is_connected):
     for steps in range(25):
@@ -181,15 +233,17 @@ async def refusal(*words, secret=SECRET, before=""):
 
 async def test_a_store_that_cannot_work_is_refused_in_one_line():
     store = "--store=redis://:hunter2@127.0.0.1:1"
-    no_secret, no_extra, no_store = await asyncio.gather(
+    no_secret, no_extra, no_store, no_option = await asyncio.gather(
         refusal(store, secret=""),
         refusal(store, before="sys.modules['redis'] = None; "),
         refusal("--store=postgres://:hunter2@127.0.0.1:1"),
+        refusal("--store=rediss://:hunter2@127.0.0.1:1?ssl_cert_reqs=always"),
     )
     assert "MCP_BRIDGE_SECRET" in no_secret
     assert "mcp-compat-bridge[redis]" in no_extra
     assert "redis://" in no_store
-    assert "hunter2" not in no_secret + no_extra + no_store
+    assert "wrong port or option" in no_option
+    assert "hunter2" not in no_secret + no_extra + no_store + no_option
 
 
 def test_a_bridge_without_a_store_loads_none_of_this():
