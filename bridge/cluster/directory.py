@@ -18,6 +18,7 @@ if not owner and ARGV[3] == '0' then return false end
 if owner and owner ~= ARGV[1] then
   local sign = '{REPLICA}' .. owner
   if redis.call('EXISTS', sign) == 1 and redis.call('PUBSUB', 'NUMSUB', sign)[2] > 0 then return {{owner, false}} end
+  redis.call('HSET', KEYS[1], 'moved', 1)
 end
 redis.call('HSET', KEYS[1], 'owner', ARGV[1])
 redis.call('PEXPIRE', KEYS[1], ARGV[2])
@@ -28,7 +29,14 @@ if (redis.call('HGET', KEYS[1], 'owner') or ARGV[1]) ~= ARGV[1] then return 0 en
 redis.call('HSET', KEYS[1], 'owner', ARGV[1], 'record', ARGV[3])
 return redis.call('PEXPIRE', KEYS[1], ARGV[2])
 """
-_IF_OWNER = "if redis.call('HGET', KEYS[1], 'owner') == ARGV[1] then redis.call(ARGV[2], KEYS[1], unpack(ARGV, 3)) end"
+_PASS_ON = "if redis.call('HGET', KEYS[1], 'owner') == ARGV[1] then redis.call('HSET', KEYS[1], 'owner', '') end"
+# A former owner may only be cut off. If it found no entry, it would take that for lost data and write it again.
+_END = """
+if redis.call('HGET', KEYS[1], 'owner') ~= ARGV[1] then return end
+if redis.call('HEXISTS', KEYS[1], 'moved') == 0 then return redis.call('DEL', KEYS[1]) end
+redis.call('HSET', KEYS[1], 'owner', '')
+redis.call('HDEL', KEYS[1], 'record')
+"""
 _RENEWALS = 4
 """In the time for which an entry outlasts its owner."""
 _AT_ONCE = 256
@@ -91,12 +99,12 @@ class Directory:
             self._remove(key)
 
     def _remove(self, key: str) -> None:
-        removal = self._store.run("EVAL", _IF_OWNER, 1, key, self._store.replica, "DEL")
+        removal = self._store.run("EVAL", _END, 1, key, self._store.replica)
         removal.add_done_callback(lambda done: None if done.exception() else self._ended.discard(key))
 
     def pass_on(self, key: str) -> None:
         """Leave the entry to whichever replica needs it next."""
-        self._store.run("EVAL", _IF_OWNER, 1, key, self._store.replica, "HSET", "owner", "")
+        self._store.run("EVAL", _PASS_ON, 1, key, self._store.replica)
 
     def forget(self, key: str) -> None:
         """The entry stays, for the replicas that go on after this one."""

@@ -211,12 +211,30 @@ async def test_a_modern_call_is_cancelled_when_the_replica_that_relays_it_is_kil
 async def test_delete_ends_the_record_also_after_its_owner_has_gone(fleet, store):
     await fleet.spread(OLD)
     client = await fleet.client(OLD, at=fleet.replicas[0])
-    assert len(await store.keys("session")) == 1
+    [key] = await store.keys("session")
     await client.at.stop()
     client.at = None
     assert await client.leaves() == 200
-    assert await store.keys("session") == []
+    assert await store.run("HEXISTS", key, "record") == 0
     assert await client.is_unknown()
+
+
+async def test_a_session_that_ended_while_its_owner_was_cut_off_stays_ended(fleet, store):
+    server = await fleet.serves(OLD)
+    owner, other = await fleet.launch(), await fleet.add()
+    client = await fleet.client(OLD, at=owner)
+    [key] = await store.keys("session")
+    owner.process.send_signal(signal.SIGSTOP)
+    try:
+        await store.run("DEL", b"mcp-compat-bridge:replica:" + await store.run("HGET", key, "owner"))
+        client.at = other
+        assert await client.leaves() == 200
+    finally:
+        owner.process.send_signal(signal.SIGCONT)
+    await soon(server.sessions[0].ended.wait())
+    for client.at in (other, owner):
+        assert await client.is_unknown()
+    assert await store.run("TTL", key) > 0
 
 
 @pytest.mark.parametrize("owner_goes", [False, True])
