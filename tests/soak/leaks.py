@@ -33,7 +33,9 @@ class Watch:
             self._tally.add("memory", curves)
 
     async def judge_leftovers(self):
-        deadline = time.monotonic() + SETTINGS["call-timeout"] + SETTINGS["idle-timeout"] + PATIENCE
+        # The longest chain: a question that nobody answers pauses its call's timeout, and then its session must idle.
+        expiry = SETTINGS["answer-timeout"] + SETTINGS["call-timeout"] + SETTINGS["idle-timeout"]
+        deadline = time.monotonic() + expiry + PATIENCE
         while any((left := await self._leftovers()).values()) and time.monotonic() < deadline:
             await asyncio.sleep(1)
         for count, details in left.items():
