@@ -1,8 +1,8 @@
 """How a setting is declared, and how what was written for it becomes its value."""
 
 from collections.abc import Callable
-from dataclasses import Field, dataclass, field, fields
-from typing import Annotated, Any, Literal, Self, dataclass_transform, get_args, get_origin
+from dataclasses import Field, dataclass, field
+from typing import Annotated, Any, ClassVar, Literal, Self, dataclass_transform, get_args, get_origin
 
 Setting = Field[Any]
 
@@ -21,26 +21,30 @@ def setting(default: object, description: str, form: Callable[[Any], object] | N
 
 
 @dataclass_transform(frozen_default=True)
-@dataclass(frozen=True, init=False, repr=False, eq=False)
 class Group:
-    """Each subclass is a frozen dataclass. It has no `repr`, which would show secrets."""
+    """Each subclass is a dataclass with no generated code, which is slow to compile. A `repr` would show secrets."""
+
+    __dataclass_fields__: ClassVar[dict[str, Setting]]
 
     def __init_subclass__(cls) -> None:
-        dataclass(cls, frozen=True, repr=False, eq=False)
+        dataclass(cls, init=False, repr=False, eq=False)
+
+    def __init__(self, **values: object) -> None:
+        vars(self).update(values)
 
     @classmethod
     def settings(cls) -> dict[str, Setting]:
-        return {each.name: each for each in fields(cls)}
+        return cls.__dataclass_fields__
 
     @classmethod
     def read(cls, **written: Any) -> Self:
         """From what a flag, a variable or a file says. Unlike the constructor, this validates."""
-        for name, each in cls.settings().items():
-            if name in written:
-                try:
-                    written[name] = _value(each, written[name])
-                except ValueError as error:
-                    raise BadSetting(str(error), name) from None
+        settings = cls.settings()
+        for name, given in written.items():
+            try:
+                written[name] = _value(settings[name], given)
+            except ValueError as error:
+                raise BadSetting(str(error), name) from None
         group = cls(**written)
         group.check()
         return group

@@ -1,69 +1,14 @@
-"""The entry point."""
+"""The entry point: what has to happen before the rest is imported."""
 
-import argparse
 import gc
-import json
 import sys
-from collections.abc import Sequence
-from functools import partial
 
-from bridge import NAME
-from bridge.cli.options import UsageError
-from bridge.cli.parser import parse
-from bridge.cli.settings.sources import Sources
-from bridge.log import log
-from bridge.system import logs, runtime
 from bridge.system.init import fork_if_init
 
 
-def main(words: Sequence[str] | None = None) -> int:
+def main(words: list[str] | None = None) -> int:
     fork_if_init()
     gc.disable()  # until the loop runs, since imports leave next to nothing to collect
-    words = sys.argv[1:] if words is None else words
-    try:
-        return _run(parse(words))
-    except UsageError as error:
-        print(f"{NAME}: {error}", file=sys.stderr)
-        if "check" in words[:1] and "--json" in words:
-            print(json.dumps({"ok": False, "error": str(error), "warnings": [], "servers": []}))
-        return 2
-    finally:
-        gc.enable()
-        logs.flush()
+    from bridge.cli.commands import run
 
-
-def _run(arguments: argparse.Namespace) -> int:
-    """Each command loads only what it uses."""
-    if arguments.mode == "check":
-        from bridge.cli.check.command import check
-
-        return check(arguments)
-    sources = Sources(arguments)
-    if arguments.mode != "serve" and len(sources.names) > 1:
-        raise UsageError(f"{arguments.mode} is for one server. Pick it with --server: {', '.join(sources.names)}")
-    left_out = sources.mistakes() if len(sources.names) > 1 else {}
-    settings = sources.settings(*(name for name in sources.names if name not in left_out))
-    if arguments.mode == "serve" or settings.servers[0].url:
-        runtime.load_aiohttp()
-    logs.configure(settings.log.log_level, settings.servers)
-    if settings.log.trace:
-        from bridge.report.trace import tracer
-
-        tracer.start(logs.mask())
-    sources.forget_secrets()
-    for doubt in dict.fromkeys(sources.doubts):
-        log.warning("a setting was passed over", why=doubt)
-    if arguments.mode == "serve":
-        from bridge.cli.serve import serve
-
-        return runtime.run(partial(serve, settings.listener, settings.servers, left_out))
-    [server] = settings.servers
-    if arguments.mode == "stdio":
-        from bridge.cli.stdio import stdio
-
-        return runtime.run(partial(stdio, server))
-    if server.command:
-        raise UsageError(f"{arguments.mode} takes a server's URL, since a command needs no login")
-    from bridge.cli.login import log_in, log_out
-
-    return runtime.run(partial(log_in if arguments.mode == "login" else log_out, server))
+    return run(sys.argv[1:] if words is None else words)

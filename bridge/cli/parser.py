@@ -29,6 +29,7 @@ _COMMANDS = {
     "logout": "Revoke and remove what is stored for a server",
 }
 _LOGINS = ("login", "logout")
+_STYLE = argparse.RawDescriptionHelpFormatter
 
 
 class _Parser(argparse.ArgumentParser):
@@ -49,42 +50,45 @@ def _main_options(mode: str) -> Iterable[tuple[str, Iterable[str]]]:
     yield "main options", [name for name in MAIN_OPTIONS if name in taken]
 
 
-def _parser(mode: str, *, brief: bool) -> argparse.ArgumentParser:
-    """Only this command gets its flags, since adding them takes a noticeable part of a start."""
-    style = argparse.RawDescriptionHelpFormatter
-    parser = _Parser(NAME, description=_ABOUT, epilog=_EXAMPLES, formatter_class=style)
+def _overview() -> argparse.ArgumentParser:
+    parser = _Parser(NAME, description=_ABOUT, epilog=_EXAMPLES, formatter_class=_STYLE)
     parser.add_argument("--version", action="version", version=f"{NAME} {__version__}")
-    commands = parser.add_subparsers(dest="mode", metavar="COMMAND", required=True, title="commands")
+    commands = parser.add_subparsers(metavar="COMMAND", required=True, title="commands")
     for name, about in _COMMANDS.items():
-        target = "URL" if name in _LOGINS else "URL | -- COMMAND [ARGUMENT ...]"
-        command = commands.add_parser(
-            name,
-            help=about,
-            description=about + ".",
-            usage=f"{NAME} {name} [options] ({target} | --config FILE)",
-            epilog=_EXAMPLES,
-            formatter_class=style,
-            allow_abbrev=False,
-        )
-        if name == mode:
-            command.add_argument("url", nargs="?", metavar="URL", help="The server's address, on any HTTP transport")
-            command.add_argument("--help-all", action="help", help="show every option, with limits and timeouts")
-            if name == "check":
-                command.add_argument("--json", action="store_true", help="Print the findings as one JSON object")
-            for group in _main_options(name) if brief else _groups(name):
-                add_flags(command, *group)
+        commands.add_parser(name, help=about)
+    return parser
+
+
+def _parser(mode: str, *, brief: bool) -> argparse.ArgumentParser:
+    target = "URL" if mode in _LOGINS else "URL | -- COMMAND [ARGUMENT ...]"
+    parser = _Parser(
+        f"{NAME} {mode}",
+        description=f"{_COMMANDS[mode]}.",
+        usage=f"%(prog)s [options] ({target} | --config FILE)",
+        epilog=_EXAMPLES,
+        formatter_class=_STYLE,
+        allow_abbrev=False,
+    )
+    parser.add_argument("url", nargs="?", metavar="URL", help="The server's address, on any HTTP transport")
+    parser.add_argument("--help-all", action="help", help="show every option, with limits and timeouts")
+    if mode == "check":
+        parser.add_argument("--json", action="store_true", help="Print the findings as one JSON object")
+    for group in _main_options(mode) if brief else _groups(mode):
+        add_flags(parser, *group)
     return parser
 
 
 def parse(words: Sequence[str]) -> argparse.Namespace:
     split = words.index("--") if "--" in words else len(words)
     mode = words[0] if words else ""
-    if mode not in (*_COMMANDS, "-h", "--help", "--version"):
+    if mode in ("-h", "--help", "--version"):
+        _overview().parse_args([mode])  # prints, and exits
+    if mode not in _COMMANDS:
         hint = advice(mode, _COMMANDS, f"See `{NAME} --help`")
         raise UsageError(f"begin with a command: {', '.join(_COMMANDS)}. {hint}")
     asks_for_help = bool({"-h", "--help"}.intersection(words[:split]))
-    arguments, unknown = _parser(mode, brief=asks_for_help).parse_known_args(words[:split])
-    arguments.command, arguments.words = words[split + 1 :], words[1:split]
+    arguments, unknown = _parser(mode, brief=asks_for_help).parse_known_args(words[1:split])
+    arguments.mode, arguments.command, arguments.words = mode, words[split + 1 :], words[1:split]
     wrong = next((word for word in unknown if word.startswith("-")), None)
     # After an unknown flag, what passed for the URL may be that flag's value.
     if arguments.url and "://" not in arguments.url and not (wrong and words.index(wrong) < words.index(arguments.url)):

@@ -1,11 +1,10 @@
 """How a client and a server describe themselves, in a form that belongs to neither era."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, TypeVar
 
-from msgspec import Raw, Struct, convert
+from msgspec import Raw, Struct, convert, field
 
 from bridge import NAME, __version__
 from bridge.protocol import names
@@ -62,8 +61,7 @@ def implementation(info: Any) -> Json:
     return given | {key: "unknown" for key in ("name", "version") if not isinstance(given.get(key), str)}
 
 
-@dataclass(frozen=True, slots=True)
-class Hello:
+class Hello(Struct, frozen=True):
     """A client."""
 
     revision: Revision
@@ -108,8 +106,7 @@ def self_description(capabilities: Json, info: Json, revision: Revision = NEWEST
     }
 
 
-@dataclass(frozen=True, slots=True)
-class Greeting:
+class Greeting(Struct, frozen=True):
     """A server."""
 
     revision: Revision

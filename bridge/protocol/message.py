@@ -46,9 +46,10 @@ Parsed = Message | Malformed
 
 _decode = msgspec.json.Decoder(Message).decode
 _id: Callable[[Raw], Id] = msgspec.json.Decoder(Id).decode
+# Patterns for broken messages are compiled on first use.
 # Pairs are matched too, so that a search never starts in the middle of one.
-_SURROGATE = re.compile(rb"\\(?:\\|u[dD](?:[89abAB][0-9a-fA-F]{2}\\u[dD][c-fC-F]|([89a-fA-F]))[0-9a-fA-F]{2})")
-_NOT_A_NUMBER = re.compile(rb'"(?:[^"\\]++|\\.?)*+"?|(NaN|-?Infinity)', re.DOTALL)
+_SURROGATE = rb"\\(?:\\|u[dD](?:[89abAB][0-9a-fA-F]{2}\\u[dD][c-fC-F]|([89a-fA-F]))[0-9a-fA-F]{2})"
+_NOT_A_NUMBER = rb'(?s)"(?:[^"\\]++|\\.?)*+"?|(NaN|-?Infinity)'
 _NOT_STRUCTURE = bytes(set(range(256)) - set(b'[]{}"'))
 _DEPTH_STEP = bytes.maketrans(b"[{]}", b"\x01\x01\xff\xff")
 
@@ -139,14 +140,14 @@ def _refusal(why: str, data: bytes) -> Malformed:
 
 def _whole_characters(data: bytes) -> bytes:
     """JavaScript cuts text inside an emoji. The half that is left becomes U+FFFD, which every peer can read."""
-    return _SURROGATE.sub(lambda found: rb"\ufffd" if found[1] else found[0], data)
+    return re.sub(_SURROGATE, lambda found: rb"\ufffd" if found[1] else found[0], data)
 
 
 def _mended(data: bytes) -> bytes:
     """Python writes NaN and Infinity, which are not JSON. They become null, as JavaScript writes them."""
     data = _whole_characters(data)
     if b"NaN" in data or b"Infinity" in data:
-        return _NOT_A_NUMBER.sub(lambda found: b"null" if found[1] else found[0], data)
+        return re.sub(_NOT_A_NUMBER, lambda found: b"null" if found[1] else found[0], data)
     return data
 
 
@@ -165,19 +166,19 @@ EDGE = 512
 
 _SCALAR = rb'(?:-?\d+(?:\.0)?|"(?:[^"\\]|\\.)*")'
 _FLAT = rb'\s*"(?:jsonrpc|method)"\s*:\s*' + _SCALAR + rb"\s*"
-_ID_FIRST = re.compile(rb"\s*\{(?:" + _FLAT + rb',)*\s*"id"\s*:\s*(' + _SCALAR + rb")\s*[,}]")
-_ID_LAST = re.compile(rb',\s*"id"\s*:\s*(' + _SCALAR + rb")\s*(?:," + _FLAT + rb")*\}\s*\Z")
-_RESPONSE = re.compile(rb'\s*\{(?:\s*"(?:jsonrpc|id)"\s*:\s*' + _SCALAR + rb'\s*,)*\s*"(?:result|error)"')
+_ID_FIRST = rb"\s*\{(?:" + _FLAT + rb',)*\s*"id"\s*:\s*(' + _SCALAR + rb")\s*[,}]"
+_ID_LAST = rb',\s*"id"\s*:\s*(' + _SCALAR + rb")\s*(?:," + _FLAT + rb")*\}\s*\Z"
+_RESPONSE = rb'\s*\{(?:\s*"(?:jsonrpc|id)"\s*:\s*' + _SCALAR + rb'\s*,)*\s*"(?:result|error)"'
 
 
 def salvage(head: bytes, tail: bytes) -> tuple[Id | None, bool]:
     """The id of a message that is too long or too broken to parse, and whether it is a response."""
-    found = _ID_FIRST.match(head) or _ID_LAST.search(tail)
+    found = re.match(_ID_FIRST, head) or re.search(_ID_LAST, tail)
     try:
         id = as_id(Raw(found[1])) if found else None
     except (msgspec.DecodeError, UnicodeDecodeError):
         id = None
-    return id, _RESPONSE.match(head) is not None
+    return id, re.match(_RESPONSE, head) is not None
 
 
 def own_id(echoed: object) -> int:
@@ -189,7 +190,9 @@ def own_id(echoed: object) -> int:
     return (as_integer(echoed) or 0) if isinstance(echoed, Raw) else 0
 
 
-def write_request(id: Id, method: str, params: Fields) -> bytes:
+def write_request(id: Id, method: str, params: Fields, meta: Fields | None = None) -> bytes:
+    if meta:
+        return encode({"jsonrpc": "2.0", "id": id, "method": method, "params": {**params, "_meta": meta}})
     if params:
         return encode({"jsonrpc": "2.0", "id": id, "method": method, "params": params})
     return encode({"jsonrpc": "2.0", "id": id, "method": method})

@@ -1,9 +1,10 @@
 """What each revision can do. Code asks for a feature and never compares dates."""
 
 from collections.abc import Sequence, Set
-from dataclasses import dataclass
 from enum import StrEnum
 from typing import NamedTuple
+
+from msgspec import Struct
 
 
 class Feature(StrEnum):
@@ -31,8 +32,7 @@ class Feature(StrEnum):
     CORE_TASKS = "Tasks in the core protocol"
 
 
-@dataclass(frozen=True, slots=True, eq=False)
-class Revision:
+class Revision(Struct, frozen=True, eq=False):
     name: str
     features: frozenset[Feature]
     modern: bool

@@ -1,7 +1,8 @@
 """What the adapters of one server share."""
 
-from dataclasses import dataclass
 from typing import Protocol
+
+from msgspec import Struct
 
 from bridge.config import ServerSettings
 from bridge.protocol import names
@@ -33,8 +34,7 @@ def demanded_extensions(error: PeerError) -> list[str]:
     return list(as_object(demanded(error).get("extensions")) or ()) if error.code == MISSING_CAPABILITY else []
 
 
-@dataclass(frozen=True, slots=True)
-class Context:
+class Context(Struct, frozen=True, eq=False):
     settings: ServerSettings
     server: Upstream
     catalog: Catalog

@@ -34,7 +34,6 @@ from bridge.protocol.revisions import NEWEST, NEWEST_LEGACY, Revision
 from bridge.report.ledger import Ledger
 from bridge.state.catalog import Catalog
 from bridge.system.children.process import Processes
-from bridge.upstream.child.connector import ChildConnector
 from bridge.upstream.connector import Connector, Modern
 from bridge.upstream.probe import settled
 from bridge.upstream.session import LegacySession
@@ -46,9 +45,12 @@ _PROMPT_SECONDS = 0.5
 
 
 def _connector_for(settings: ServerSettings, catalog: Catalog, processes: Processes) -> Connector:
+    """Only the transport in use is loaded."""
     if settings.url is None:
+        from bridge.upstream.child.connector import ChildConnector
+
         return ChildConnector(settings, processes)
-    from bridge.upstream.http.connector import HttpConnector  # aiohttp takes a third of a start
+    from bridge.upstream.http.connector import HttpConnector
 
     return HttpConnector(settings, catalog)
 

@@ -1,9 +1,8 @@
 """A multiple choice as one checkbox for each option, for forms that have no arrays."""
 
 from collections.abc import Container, Iterator
-from dataclasses import dataclass
 
-from msgspec import Raw
+from msgspec import Raw, Struct
 
 from bridge.protocol.convert.edits import objects
 from bridge.protocol.errors import INVALID_PARAMS, RpcError
@@ -23,8 +22,7 @@ def titled_options(options: Raw | None) -> dict[str, str]:
     return {value: value if title is None else title for value, title in pairs if value is not None}
 
 
-@dataclass(frozen=True, slots=True)
-class MultipleChoice:
+class MultipleChoice(Struct, frozen=True):
     name: str
     field: Fields
     required: bool

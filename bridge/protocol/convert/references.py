@@ -1,10 +1,9 @@
 """Keeps a JSON Schema's local references true when the schema moves inside another."""
 
 import re
-from dataclasses import dataclass
 from enum import Enum, auto
 
-from msgspec import Raw
+from msgspec import Raw, Struct
 
 from bridge.protocol.raw import as_string, encode
 
@@ -23,8 +22,7 @@ _UNDER = dict.fromkeys(
 _TOKEN = re.compile(rb'("(?:[^"\\]++|\\.)*+")(\s*+:)?|[][{}]')
 
 
-@dataclass(slots=True)
-class _Level:
+class _Level(Struct):
     holds: _Holds
     edits_before: int
     keyword: str | None = None
