@@ -44,18 +44,13 @@ async def _warn_if_absent(server: ServerSettings) -> None:
         log.warning("the server is not there yet", reason=reason, **({"server": server.name} if server.name else {}))
 
 
-def _holds_a_key(server: ServerSettings) -> bool:
-    from bridge.report.masking import is_named_like_a_secret
-
-    names = (*dict(server.header), *URL(server.url or "").query)
-    return server.has_own_key or any(name == "key" or is_named_like_a_secret(name) for name in names)
-
-
 def check_exposure(listener: ListenerSettings, server: ServerSettings) -> None:
     which = f"server {server.name!r}: " if server.name else ""
     if is_private(listener) or server.verifies_callers:
         return
-    if (server.command or _holds_a_key(server)) and server.isolation is None:
+    from bridge.report.secrets import holds_a_key
+
+    if (server.command or holds_a_key(server)) and server.isolation is None:
         what = "a command" if server.command else "a server, with the key that is configured for it,"
         raise UsageError(
             f"{which}{what} would be served beyond this machine, with nothing to say who may call it. "

@@ -12,21 +12,18 @@ from yarl import URL
 
 from bridge.config import ServerSettings
 from bridge.protocol.raw import encode, load
+from bridge.report.secrets import NAMES, cut_at_secrets, is_named_like_a_secret
 
 HIDDEN = "***"
 _LONGEST_TEXT, _MOST_ITEMS, _MOST_CREDENTIALS = 500, 50, 4096
 _SHORTEST_SECRET, _SHORTEST_PART = 4, 5
 
-_NAMES = (
-    r"(?<!progress)token(?!s)|secret|passw(?:or)?d|passphrase|credential|authorization|cookie|signature"
-    r"|(?:api|access|private|[_-])[_-]?key|request_?state|session[_-]?id"
-)
-_SECRET_NAME = re.compile(_NAMES, re.IGNORECASE)
+_SECRET_NAME = re.compile(NAMES, re.IGNORECASE)
 _SHAPES = re.compile(
     "|".join(
         (
             r"(\b(?:Bearer|Basic) )[\w.~+/=-]{8,}",
-            rf"""((?:{_NAMES})\w{{0,40}}\\?["']?\s?[:=]\s?\\?["']?)(?:(?<=["'])[^"']+|(?:Bearer |Basic )?[^\s"'&,]+)""",
+            rf"""((?:{NAMES})\w{{0,40}}\\?["']?\s?[:=]\s?\\?["']?)(?:(?<=["'])[^"']+|(?:Bearer |Basic )?[^\s"'&,]+)""",
             r"(://)[^\s/@]+(?=@)",  # a user and password
             r"([?&][\w.-]{1,40}=)[^\s&#\"']+",  # a query's values
             r"()\beyJ[\w-]+\.[\w-]+\.[\w-]*",  # a JSON Web Token
@@ -36,10 +33,6 @@ _SHAPES = re.compile(
 )
 _WORD = re.compile(r"[\w~+-]+")
 _SCHEMES = {"Bearer", "Basic"}
-
-
-def is_named_like_a_secret(name: str) -> bool:
-    return _SECRET_NAME.search(name) is not None
 
 
 def hide(text: str, secrets: Iterable[str]) -> str:
@@ -55,7 +48,7 @@ class Mask:
         self._met: LRUCache[str, None] = LRUCache(_MOST_CREDENTIALS)
         self._chosen: set[str] = set()
         """The headers that carry a caller's own secret to a server, whatever their names."""
-        self.keep(value for name, value in os.environ.items() if _SECRET_NAME.search(name))
+        self.keep(value for name, value in os.environ.items() if is_named_like_a_secret(name))
         for server in servers:
             self.keep(secrets_of(server))
             self._chosen.update(map(str.lower, (*server.forward_header, *dict(server.header_env))))
@@ -66,7 +59,7 @@ class Mask:
 
     def learn(self, headers: Iterable[tuple[str, str]]) -> None:
         for name, value in headers:
-            if _SECRET_NAME.search(name) or name.lower() in self._chosen:
+            if is_named_like_a_secret(name) or name.lower() in self._chosen:
                 self.add(value)
 
     def add(self, secret: str) -> None:
@@ -124,8 +117,4 @@ def secrets_of(server: ServerSettings) -> list[str]:
     url = URL(server.url or "")
     found += [url.user or "", url.password or "", *url.query.values(), *url.parts]
     found += [*url.raw_parts, *(pair.rpartition("=")[2] for pair in url.raw_query_string.split("&"))]
-    for word, following in zip(server.command, (*server.command, "")[1:], strict=True):
-        name, equals, value = word.partition("=")
-        if _SECRET_NAME.search(name) and (equals or name.startswith("-")):
-            found.append(value if equals else following)
-    return found
+    return found + [secret for pieces in cut_at_secrets(server.command) for secret in pieces[1::2]]

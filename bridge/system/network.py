@@ -2,7 +2,6 @@
 
 import ipaddress
 import os
-import socket
 import ssl
 import sys
 import urllib.request
@@ -17,6 +16,7 @@ from yarl import URL
 from bridge import NAME, __version__
 from bridge.config import ServerSettings
 from bridge.protocol.errors import Unreachable
+from bridge.system.hosts import address_of, is_local
 
 USER_AGENT = f"{NAME}/{__version__}"
 TRANSPORT_ERRORS = (aiohttp.ClientError, aiohttp.http.HttpProcessingError, OSError)
@@ -79,22 +79,6 @@ def configured_headers(settings: ServerSettings) -> CIMultiDict[str]:
         spelt, comma = (aiohttp.hdrs.COOKIE, "; ") if name.lower() == "cookie" else (name, ", ")
         headers[spelt] = comma.join((*headers.getall(name, ()), secret))
     return headers
-
-
-def address_of(url: URL) -> ipaddress.IPv4Address | ipaddress.IPv6Address | None:
-    """The IP address that the host spells, in any form that a resolver takes. None for a name that needs looking up."""
-    host = (url.host or "").rstrip(".")
-    if host == "localhost" or host.endswith(".localhost"):
-        return ipaddress.IPv4Address("127.0.0.1")
-    with suppress(OSError, ValueError):
-        return ipaddress.IPv4Address(socket.inet_aton(host))
-    with suppress(ValueError):
-        return (address := ipaddress.IPv6Address(host)).ipv4_mapped or address
-    return None
-
-
-def is_local(url: URL) -> bool:
-    return (address := address_of(url)) is not None and (address.is_loopback or address.is_unspecified)
 
 
 def proxy_for(url: URL) -> URL | None:

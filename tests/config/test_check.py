@@ -7,7 +7,7 @@ import sys
 import pytest
 from aiohttp import web
 
-from bridge.cli.check.secrets import without_secrets
+from bridge.cli.check.paste import without_secrets
 from tests.config.support import EXAMPLE, ROOT, URL, lists, run
 from tests.kit.client import Client
 from tests.kit.programs import PIPE, running
@@ -83,6 +83,11 @@ async def test_the_block_names_the_variables_that_it_needs_and_leaves_out_the_li
         ("-H|X-Key: s3cret|--header=X-Key:s3cret", "-H|X-Key: <hidden>|--header=X-Key:<hidden>"),
         ("run|server-postgres-2024-edition|sk_0123456789abcdefghijKLM", "run|server-postgres-2024-edition|<hidden>"),
         ("--header|Authorization: Bearer ${TOKEN}|--ttl-ms|5", None),
+        ("--token|czNjcmV0==|--auth=s3cret|run|--verbose", "--token|<hidden>|--auth=<hidden>|run|--verbose"),
+        (
+            "DB=postgres://me:s3cret@db/x|--db=redis://:s3cret@db",
+            "DB=postgres://<hidden>@db/x|--db=redis://<hidden>@db",
+        ),
         (
             "--env|A=s3cret|--|run|--api-key|s3cret|TOKEN=s3cret",
             "--env|A=<hidden>|--|run|--api-key|<hidden>|TOKEN=<hidden>",

@@ -195,6 +195,17 @@ async def test_a_session_goes_on_after_a_login_or_with_a_new_token_of_its_subjec
     assert len(server.sessions) == 1
 
 
+@pytest.mark.parametrize("server", [OLD, NEW])
+@pytest.mark.parametrize(("checks_tokens", "status"), [(False, 404), (True, 200)])
+async def test_beside_a_configured_key_a_new_token_counts_only_if_the_server_checks_tokens(
+    connect, server, checks_tokens, status
+):
+    client, server = await connect(OLD, server, token="first", header=["X-Service-Token: shared"])
+    if checks_tokens:
+        accept_only(server, "first", "second")
+    assert (await posted(client, PING, {"Authorization": "Bearer second"}))[0] == status
+
+
 async def test_a_borrowed_id_does_not_resume_its_owners_call(stage, connect):
     owner, server = await connect(OLD, token="owner")
     call, run = await streaming(owner, server)

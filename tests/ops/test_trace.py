@@ -100,6 +100,7 @@ async def test_the_trace_covers_stdio_on_both_sides(stage):
         ({"apiKey": {"id": 1}, "access_token": "x"}, {"apiKey": "***", "access_token": "***"}),
         ({"progressToken": 4, "maxTokens": 9, "password": {"type": "string"}}, None),
         ("from-the-env, from-a-flag and inherited-value", "***, *** and ***"),
+        ("cannot log in with from-a-url", "cannot log in with ***"),
         ("https://ann:pw@example.com/cb?code=abc&state=def", "https://***@example.com/cb?code=***&state=***"),
         ('{"client_secret": "two words", "n": 1}', '{"client_secret": "***", "n": 1}'),
         ("HOME=/root GH_TOKEN=ghp_1 Authorization: Bearer abc", "HOME=/root GH_TOKEN=*** Authorization: ***"),
@@ -110,7 +111,8 @@ async def test_the_trace_covers_stdio_on_both_sides(stage):
 )
 def test_masking(monkeypatch, given, shown):
     monkeypatch.setenv("SOME_PASSWORD", "inherited-value")
-    mask = Mask([ServerSettings.read(command=["server", "--api-key", "from-a-flag"], env=["DSN=from-the-env"])])
+    command = ["server", "--api-key", "from-a-flag", "postgres://me:from-a-url@db/notes"]
+    mask = Mask([ServerSettings.read(command=command, env=["DSN=from-the-env"])])
     assert json.loads(mask.apply(json.dumps(given).encode())) == (shown or given)
 
 

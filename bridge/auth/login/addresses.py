@@ -5,7 +5,7 @@ import re
 from yarl import URL
 
 from bridge.auth.login.errors import LoginFailed
-from bridge.system.network import address_of, is_local
+from bridge.system.hosts import address_of, is_local
 
 
 def checked(text: str, server: URL, *, allow_http: bool) -> URL:

@@ -18,7 +18,7 @@ from bridge.config import ServerSettings
 from bridge.jobs import SharedAttempt
 from bridge.log import log
 from bridge.protocol.errors import Unavailable, Unreachable
-from bridge.system.network import is_local
+from bridge.system.hosts import is_local
 from bridge.timers import wait_at_most
 
 _FRESH_SECONDS = 300

@@ -8,7 +8,7 @@ import structlog
 from structlog.typing import EventDict
 
 from bridge import NAME
-from bridge.cli.check.secrets import without_secrets
+from bridge.cli.check.paste import without_secrets
 from bridge.config import ServerSettings
 from bridge.protocol.errors import PeerError, Refused, RpcError
 from bridge.report.masking import Mask

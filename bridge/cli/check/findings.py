@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from pydantic import BaseModel
 
-from bridge.cli.check.secrets import HIDDEN
+from bridge.cli.check.paste import HIDDEN
 from bridge.protocol.raw import Json
 
 

@@ -1,18 +1,21 @@
 """The entry for a desktop client's config. Such a client has a short PATH, and starts in a folder of its own."""
 
 import os
+import re
 import shutil
 import sys
 from collections.abc import Iterator, Sequence
 
 from bridge import NAME
-from bridge.cli.check.secrets import HIDDEN, without_secrets
 from bridge.cli.options import flag
 from bridge.cli.settings.file import ConfigFile
 from bridge.cli.settings.sources import placeholders
 from bridge.config import AccessSettings, FileSettings, ListenerSettings, ServerSettings
 from bridge.protocol.raw import Json
+from bridge.report.secrets import cut_at_secrets
 
+HIDDEN = "<hidden>"
+_PLACEHOLDER = re.compile(r"\s*(\w+ )?\$\{[\w:]+\}\s*")
 _TAKES_A_VALUE = {"--json": False} | {
     flag(name): field.type is not bool
     for group in (FileSettings, ListenerSettings, AccessSettings)
@@ -40,6 +43,13 @@ def desktop_block(server: ServerSettings, title: str, words: Sequence[str], file
     if needed := [name for name in placeholders(written) if name.isupper()]:  # unlike ${workspaceFolder}
         entry["env"] = dict.fromkeys(needed, HIDDEN)  # the client does not see the shell's variables
     return {"mcpServers": {key: entry}}
+
+
+def without_secrets(words: Sequence[str]) -> Iterator[str]:
+    """People paste a command line into bug reports. A ${VAR} stays, as it is the way to keep a secret out of one."""
+    for pieces in cut_at_secrets(words):
+        pieces[1::2] = [secret if _PLACEHOLDER.fullmatch(secret) else HIDDEN for secret in pieces[1::2]]
+        yield "".join(pieces)
 
 
 def _for_stdio(words: Sequence[str]) -> Iterator[str]:

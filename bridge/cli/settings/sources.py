@@ -96,7 +96,7 @@ class Sources:
     def forget_secrets(self) -> None:
         """Children inherit the environment, so the credentials of the bridge and of each server leave it."""
         if self.file and len(self.file.names) > 1:
-            from bridge.report.masking import is_named_like_a_secret
+            from bridge.report.secrets import is_named_like_a_secret
 
             self._private.update(filter(is_named_like_a_secret, placeholders(self.file.whole())))
         for variable in self._private.difference(_EVERYBODYS):

@@ -1,6 +1,5 @@
 """Keeps web pages away from the listener: the checks of `Host` and `Origin`, and CORS for named origins."""
 
-import ipaddress
 from functools import lru_cache
 
 from aiohttp import hdrs, web
@@ -8,20 +7,9 @@ from yarl import URL
 
 from bridge.config import ListenerSettings
 from bridge.protocol.errors import INVALID_REQUEST, RpcError
+from bridge.system.hosts import is_loopback, plain_address
 
 _EXPOSED = "Mcp-Session-Id, WWW-Authenticate, Retry-After"
-
-
-def is_loopback(host: str) -> bool:
-    name = host.lower().removesuffix(".")
-    return name == "localhost" or name.endswith(".localhost") or ((ip := _address(name)) is not None and ip.is_loopback)
-
-
-def _address(host: str) -> ipaddress.IPv4Address | ipaddress.IPv6Address | None:
-    try:
-        return ipaddress.ip_address(host)
-    except ValueError:
-        return None
 
 
 @lru_cache(64)
@@ -59,7 +47,7 @@ class Guard:
     def _is_allowed_host(self, header: str) -> bool:
         # A page can bend a name toward this machine, but not an address.
         host = _host_of(header)
-        return host in self._hosts or "*" in self._hosts or is_loopback(host) or _address(host) is not None
+        return host in self._hosts or "*" in self._hosts or plain_address(host) is not None
 
     def check(self, request: web.BaseRequest) -> list[tuple[str, str]]:
         """Gives the headers that the response needs, or raises."""

@@ -13,12 +13,13 @@ from bridge.auth.callers import identify, is_forwarded
 from bridge.config import ListenerSettings
 from bridge.front.desk import Desk
 from bridge.front.http.admin import Admin
-from bridge.front.http.guard import Guard, is_local_name, is_loopback, preflight_headers
+from bridge.front.http.guard import Guard, is_local_name, preflight_headers
 from bridge.front.http.keeper import Keeper
 from bridge.front.http.mount import Mount, path_of
 from bridge.front.http.visit import Handler, Visit, refusal
 from bridge.protocol.errors import INTERNAL_ERROR, INVALID_REQUEST, RpcError
 from bridge.report.deprecations import REGISTRATION
+from bridge.system.hosts import is_loopback
 
 _WELL_KNOWN = re.compile(r"/\.well-known/[^/]+")
 

@@ -9,7 +9,7 @@ from bridge.front.conversation import Conversation
 from bridge.front.desk import Desk
 from bridge.front.http.stream import Stream
 from bridge.protocol.errors import AUTH_STATUSES, INVALID_REQUEST, RpcError, Unreachable, UpstreamFailure
-from bridge.protocol.interfaces import Caller, Transport
+from bridge.protocol.interfaces import STRANGER, Caller, Transport
 from bridge.timers import IdleTimer
 
 CHALLENGE_SECONDS = 2
@@ -113,12 +113,7 @@ class Sessions:
         """An id is no credential. Another credential than the last may be a refreshed token: the server decides."""
         conversation = session.conversation
         if not (caller.verified and caller.id == session.caller):
-            may_pass = conversation.session and conversation.session.takes_new_credentials
-            if not may_pass or caller.verified or session.terms is None:
-                raise RpcError(INVALID_REQUEST, _UNKNOWN, status=404)
-            if session.terms not in lineage(caller):
-                await self.raise_any_challenge(caller)  # it may be the owner, who has lost its token
-                raise RpcError(INVALID_REQUEST, _UNKNOWN, status=404)
+            await self._check_succession(session, caller)
         await self.vouch(session, caller, afresh=True)  # which also moves the server's streams to the new token
         session.credential = caller.credential
         if caller.id in session.former and conversation.listener not in (caller.id, conversation.founder):
@@ -128,14 +123,28 @@ class Sessions:
         if conversation.session:
             await conversation.session.durable.changed()
 
-    async def raise_any_challenge(self, caller: Caller) -> None:
-        """Asks the server outside of any session. Other failures can wait for a request that needs it."""
+    async def _check_succession(self, session: HttpSession, caller: Caller) -> None:
+        """Raises unless this credential may be a refresh, and the server's word on it is worth something."""
+        from bridge.report.secrets import holds_a_key
+
+        view = session.conversation.session
+        if view and view.takes_new_credentials and not caller.verified and session.terms is not None:
+            if session.terms not in lineage(caller):
+                if challenge := await self.challenge_to(caller):  # it may be the owner, who has lost its token
+                    raise challenge
+            elif not holds_a_key(self._desk.route.settings) or await self.challenge_to(STRANGER):
+                return  # else the bridge's key is all that the server looks at
+        raise RpcError(INVALID_REQUEST, _UNKNOWN, status=404)
+
+    async def challenge_to(self, caller: Caller) -> RpcError | None:
+        """The server's refusal, outside of any session. Other failures can wait for a request that needs it."""
         try:
             async with asyncio.timeout(CHALLENGE_SECONDS):
                 await self._desk.route.try_handshake(caller)
         except (RpcError, TimeoutError) as error:
             if isinstance(error, RpcError) and error.status in AUTH_STATUSES:
-                raise
+                return error
+        return None
 
     async def vouch(self, session: HttpSession, caller: Caller, *, afresh: bool = False) -> None:
         """Raises unless the server accepts this caller, and the session still exists then."""

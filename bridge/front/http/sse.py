@@ -58,7 +58,8 @@ class Sse:
 
     async def stream(self, visit: Visit) -> web.StreamResponse:
         _require(visit, hdrs.METH_GET)
-        await self._sessions.raise_any_challenge(visit.caller)  # many clients log in only if the stream is refused
+        if challenge := await self._sessions.challenge_to(visit.caller):
+            raise challenge  # many clients begin a login only when the stream itself is refused
         self._desk.check_open()
         session = self._sessions.open(visit.caller)
         stream = session.listening = Stream(self._desk.limits, lossless=True)
