@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from msgspec import Raw
 
 from bridge.protocol.names import TASKS_EXTENSION
-from bridge.protocol.raw import Fields, as_integer, as_object, as_string, raw
+from bridge.protocol.raw import Fields, as_integer, as_object, as_string, raw, weight
 
 PARSE_ERROR = -32700
 INVALID_REQUEST = -32600
@@ -126,6 +126,10 @@ class Interrupted(UpstreamFailure):
     def __init__(self, cause: str, *, status: int | None = None, headers: Sequence[tuple[str, str]] = ()) -> None:
         super().__init__(f"{cause}. The outcome is unknown: the request may have run", status=status, headers=headers)
         self.cause = cause
+
+
+def size_of(outcome: Fields | RpcError) -> int:
+    return weight(outcome.on_the_wire() if isinstance(outcome, RpcError) else outcome)
 
 
 def missing_capability(required: dict[str, object]) -> RpcError:

@@ -6,7 +6,7 @@ from contextlib import suppress
 from typing import Protocol
 
 from bridge.protocol import names
-from bridge.protocol.convert.questions import convert_answer, convert_question, required_capability
+from bridge.protocol.convert.questions import required_capability
 from bridge.protocol.convert.results import convert_result
 from bridge.protocol.errors import INTERNAL_ERROR, URL_REQUIRED, PeerError, RpcError, undeclared
 from bridge.protocol.handshake import Greeting, Hello
@@ -104,12 +104,10 @@ class LegacyView:
 
     async def put(self, sink: Sink, method: str, params: Fields) -> Fields:
         """Ask the client a question of the server's."""
-        lost, declared = self._context.ledger.lost, self._context.declare(self.durable.hello, self.revision)
+        declared = self._context.declare(self.durable.hello, self.revision)
         if required_capability(method, params, declared):
             raise undeclared(method)
-        converted, restore = convert_question(method, params, self.revision, lost, declared)
-        self._context.ledger.converted(params, converted)
-        return convert_answer(method, restore(await sink.ask(method, converted)), self._server_revision, lost)
+        return await self._context.ask(sink.ask, method, params, self.revision, declared, self._server_revision)
 
     async def notify(self, method: str, params: Fields, caller: Caller) -> None:
         await self.durable.notify(method, params, caller)
@@ -122,7 +120,7 @@ class LegacyView:
     @property
     def takes_new_credentials(self) -> bool:
         """Only a server that gets the credential can tell a refreshed token from another user's."""
-        return self._context.server.is_http and not self._context.settings.has_own_key
+        return self._context.server_knows_callers
 
     async def vouch(self, caller: Caller, *, afresh: bool = False) -> None:
         await self.durable.vouch(caller, self._context.server.accepted, afresh=afresh)

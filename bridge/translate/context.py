@@ -1,5 +1,6 @@
 """What the adapters of one server share."""
 
+from collections.abc import Awaitable, Callable
 from typing import Protocol
 
 from msgspec import Struct
@@ -7,13 +8,16 @@ from msgspec import Struct
 from bridge.config import ServerSettings
 from bridge.protocol import names
 from bridge.protocol.convert.capabilities import client_capabilities, server_capabilities
+from bridge.protocol.convert.questions import convert_answer, convert_question
 from bridge.protocol.errors import MISSING_CAPABILITY, PeerError, demanded
 from bridge.protocol.handshake import Greeting, Hello
 from bridge.protocol.interfaces import Audience, Caller, Opener, Service, Session
-from bridge.protocol.raw import Json, as_object
+from bridge.protocol.raw import Fields, Json, as_object
 from bridge.protocol.revisions import Feature, Revision
 from bridge.report.ledger import Ledger
 from bridge.state.catalog import Catalog
+
+Put = Callable[[str, Fields], Awaitable[Fields]]
 
 
 class Upstream(Service, Protocol):
@@ -42,6 +46,11 @@ class Context(Struct, frozen=True, eq=False):
     open: Opener
     """The server's `open`, with whatever its tasks need around the session."""
 
+    @property
+    def server_knows_callers(self) -> bool:
+        """It gets each caller's own credential, and takes no key of the bridge's in its place."""
+        return self.server.is_http and not self.settings.has_own_key
+
     def explain(self, error: PeerError) -> None:
         """Name the flag in a modern server's demand for an extension that the bridge holds back."""
         for extension in demanded_extensions(error):
@@ -61,6 +70,14 @@ class Context(Struct, frozen=True, eq=False):
             wanted.add(names.TASKS_EXTENSION)
         confirmed = self._enabled(server.capabilities) & wanted
         return server_capabilities(server.capabilities, server.revision, client.revision, confirmed)
+
+    async def ask(
+        self, put: Put, method: str, params: Fields, client: Revision, declared: Json, server: Revision
+    ) -> Fields:
+        """Put a server's question in the client's revision, and give the answer in the server's."""
+        converted, restore = convert_question(method, params, client, self.ledger.lost, declared)
+        self.ledger.converted(params, converted)
+        return convert_answer(method, restore(await put(method, converted)), server, self.ledger.lost)
 
     def _enabled(self, capabilities: Json) -> set[str]:
         listed = capabilities.get("extensions")

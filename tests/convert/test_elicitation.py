@@ -127,7 +127,7 @@ def test_nulls_leave_forms_and_answers(revision):
     asked, restore = question(ELICIT, form(a={"type": "string", "default": None}) | {"mode": None}, revision)
     assert asked == form(a={"type": "string"})
     given = accept(a=None, b=0.5) | {"_meta": None}
-    assert restore(given) == answer(ELICIT, given, revision) == accept(b=0.5)
+    assert answer(ELICIT, restore(given), revision) == accept(b=0.5)
 
 
 def test_a_list_reaches_a_server_without_lists_as_text():

@@ -36,9 +36,8 @@ def test_the_capability_that_a_question_needs(method, params, declared, expected
 
 
 def test_roots_lose_their_nulls():
-    _, restore = question(ROOTS, {}, NOV24)
     given = {"roots": [{"uri": "file:///a", "name": None}]}
-    assert restore(given) == answer(ROOTS, given, JUL26) == {"roots": [{"uri": "file:///a"}]}
+    assert answer(ROOTS, given, JUL26) == {"roots": [{"uri": "file:///a"}]}
 
 
 def test_an_unknown_question_passes_both_ways():

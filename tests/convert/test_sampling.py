@@ -115,4 +115,4 @@ def test_nulls_leave_requests_and_answers():
     asked, restore = question(SAMPLE, params | {"metadata": {"k": None}}, NOV24)
     assert asked == request(text("a"), modelPreferences={"hints": [{}]}, metadata={"k": None})
     given = reply(text("b")) | {"stopReason": None}
-    assert restore(given) == answer(SAMPLE, given, JUL26) == reply(text("b"))
+    assert answer(SAMPLE, restore(given), JUL26) == reply(text("b"))

@@ -2,6 +2,7 @@
 
 import pytest
 
+from tests.kit.server import INFO
 from tests.kit.words import NEW, NS, elicit
 from tests.tasks.support import DONE, OOPS, TASKS, refusal
 
@@ -36,6 +37,7 @@ async def test_questions_in_the_task_are_round_trips_of_its_caller_alone(working
     jobs.becomes("input_required", inputRequests={"a": elicit("A?")})
     [(key, question)] = (await call.result())["inputRequests"].items()
     assert question == elicit("A?")
+    assert (await call.result())["_meta"] == {NS + "serverInfo": INFO}
     answers, bob = {key: {"action": "decline"}}, await stage.client(NEW, token="bob")
     assert (await (await call.retry(answers, by=bob)).error())["code"] == -32602
     retry = await call.retry(answers)

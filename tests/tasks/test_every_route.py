@@ -111,6 +111,14 @@ async def test_an_http_server_judges_a_task_that_is_older_than_the_bridge(workin
     assert (await client.calls("tasks/get", taskId="earlier"))["result"] == DONE
 
 
+@pytest.mark.parametrize("revision", [OLD, NEW])
+async def test_a_server_that_gets_the_bridges_key_cannot_judge_whose_an_older_task_is(working, revision):
+    client, server, jobs = await working(revision, revision, token="made up", header=["X-API-Key: shared"])
+    jobs.becomes("completed", "earlier", result=DONE)
+    assert (await refusal(client, "tasks/get", taskId="earlier"))["code"] == -32602
+    assert server.got("tasks/get") == []
+
+
 async def test_legacy_tasks_pass_as_they_are(working, stage):
     client, server, jobs = await working(f"{OLD}/sse", OLD, token="ann")
     assert client.hello["capabilities"]["tasks"] == CORE

@@ -1,6 +1,6 @@
-"""Whether an answer has the shape that its question calls for. A fault names fields, never their values."""
+"""A modern client's answers, which must have the shape that their questions call for. A fault names no values."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 
 from msgspec import Raw
 
@@ -9,6 +9,7 @@ from bridge.protocol.convert.content import kind
 from bridge.protocol.convert.edits import depth_guarded, is_array, is_object, is_string, members
 from bridge.protocol.convert.plain import is_strings
 from bridge.protocol.convert.sampling import ROLES
+from bridge.protocol.errors import INVALID_PARAMS, RpcError
 from bridge.protocol.raw import NULL, Fields, as_object, as_string, given
 
 _BLOCK_FIELDS: dict[str, dict[str, Callable[[Raw], bool]]] = {
@@ -18,6 +19,17 @@ _BLOCK_FIELDS: dict[str, dict[str, Callable[[Raw], bool]]] = {
     "tool_use": {"id": is_string, "name": is_string, "input": is_object},
     "tool_result": {"toolUseId": is_string, "content": is_array},
 }
+
+
+def read_answers(given: Raw | None, awaited: Mapping[str, str]) -> dict[str, Fields]:
+    """All of the answers or none. `awaited` has each open question's method, and any other answer is ignored."""
+    if (answers := as_object(given)) is None:
+        raise RpcError(INVALID_PARAMS, "inputResponses must be an object")
+    answered = [key for key in awaited if key in answers]
+    for key in answered:
+        if why := answer_fault(awaited[key], answers[key]):
+            raise RpcError(INVALID_PARAMS, f"Invalid inputResponses[{key!r}]: {why}")
+    return {key: as_object(answers[key]) or {} for key in answered}
 
 
 @depth_guarded

@@ -23,19 +23,19 @@ def convert_request(params: Fields, revision: Revision, lost: Lost) -> tuple[Fie
     if not revision.has(Feature.FORMS):
         raise RpcError(METHOD_NOT_FOUND, f"Revision {revision.name} has no elicitation")
     params = shapes.ELICITATION.tidy(params)
-    if mode_of(params) != "form":
-        return _out_of_band(params, revision), tidy_answer
-    params = inside(params, _FORM, _tidy_form)
-    if not revision.has(Feature.URL_ELICITATION):
-        params = without(params, "mode")
-    if revision.has(Feature.RICH_FORMS):
-        return params, tidy_answer
     choices: list[MultipleChoice] = []
-    params = inside(params, _FORM, lambda form: _plain_form(form, choices, lost))
+    if mode_of(params) != "form":
+        params = _out_of_band(params, revision)
+    else:
+        params = inside(params, _FORM, _tidy_form)
+        if not revision.has(Feature.URL_ELICITATION):
+            params = without(params, "mode")
+        if not revision.has(Feature.RICH_FORMS):
+            params = inside(params, _FORM, lambda form: _plain_form(form, choices, lost))
     return params, partial(_with_arrays, choices)
 
 
-def tidy_answer(result: Fields) -> Fields:
+def _tidy_answer(result: Fields) -> Fields:
     """No form field can be null, so a null is a field that was left blank."""
     return inside(shapes.ELICITED.tidy(result), "content", _without_blanks)
 
@@ -48,7 +48,7 @@ def convert_elicited(result: Fields, revision: Revision, lost: Lost) -> Fields:
         lost("list in a form answer")
         return content | arrays
 
-    result = tidy_answer(result)
+    result = _tidy_answer(result)
     return result if revision.has(Feature.RICH_FORMS) else inside(result, "content", as_text)
 
 
@@ -112,9 +112,9 @@ def _plain_field(field: Fields) -> Fields:
 
 
 def _with_arrays(choices: Sequence[MultipleChoice], result: Fields) -> Fields:
-    result = tidy_answer(result)
     if not choices:
         return result
+    result = _tidy_answer(result)
     content = as_object(result.get("content")) or {}
     ours = {key for choice in choices for key in (choice.name, *choice.options)}
     rebuilt = {name: value for name, value in content.items() if name not in ours}

@@ -32,19 +32,17 @@ def convert_question(
     """
     if method == names.ELICIT:
         params, restore = elicitation.convert_request(params, revision, lost)
-    elif method == names.SAMPLE:
+        return params, depth_guarded(restore)
+    if method == names.SAMPLE:
         takes_context = (
             capabilities is None
             or not revision.has(Feature.SAMPLING_CONTEXT)
             or declares(capabilities, "sampling", "context")
         )
         params = sampling.convert_request(params, revision, lost, takes_context=takes_context)
-        restore = shapes.SAMPLED.tidy
     elif method == names.LIST_ROOTS:
-        params, restore = shapes.BARE.tidy(params), shapes.ROOT_LIST.tidy
-    else:
-        return params, lambda answer: answer
-    return params, depth_guarded(restore)
+        params = shapes.BARE.tidy(params)
+    return params, lambda answer: answer
 
 
 @depth_guarded

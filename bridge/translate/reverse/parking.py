@@ -6,20 +6,19 @@ A call runs once. Each of its rounds has one outcome, which a repeated retry get
 import asyncio
 import hashlib
 import itertools
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Awaitable, Callable
 
 from cachetools import TTLCache
-from msgspec import Raw
 
 from bridge.config import Limits
 from bridge.jobs import cancel_reason
 from bridge.log import log
 from bridge.protocol import names
-from bridge.protocol.convert.answers import answer_fault
-from bridge.protocol.errors import INTERNAL_ERROR, INVALID_PARAMS, RpcError, UpstreamFailure, WrongEra
+from bridge.protocol.convert.answers import read_answers
+from bridge.protocol.errors import INTERNAL_ERROR, INVALID_PARAMS, RpcError, UpstreamFailure, WrongEra, size_of
 from bridge.protocol.interfaces import Caller, Request, Sink
 from bridge.protocol.modern import INPUT_REQUIRED
-from bridge.protocol.raw import NULL, Fields, as_object, as_string, canonical, fields, weight
+from bridge.protocol.raw import NULL, Fields, as_string, canonical, fields
 from bridge.state.quota import Quota
 from bridge.state.sealing import Seal
 from bridge.translate.reverse.call import HeldCall, severity_of
@@ -176,10 +175,6 @@ async def _outcome(run: Runner, call: HeldCall) -> Outcome:
         call.wake()
 
 
-def size_of(outcome: Outcome) -> int:
-    return weight(outcome.on_the_wire() if isinstance(outcome, RpcError) else outcome)
-
-
 def _result(outcome: Outcome) -> Fields:
     if isinstance(outcome, RpcError):
         raise outcome.with_traceback(None)
@@ -192,14 +187,3 @@ def _deliver(request: Request, call: HeldCall) -> None:
         shown = {key: question for key, question in call.open_questions().items() if question.shown}
         for key, answer in read_answers(given, {key: question.method for key, question in shown.items()}).items():
             shown[key].settle(answer)
-
-
-def read_answers(given: Raw | None, awaited: Mapping[str, str]) -> dict[str, Fields]:
-    """All of the answers or none. `awaited` has each open question's method, and any other answer is ignored."""
-    if (answers := as_object(given)) is None:
-        raise RpcError(INVALID_PARAMS, "inputResponses must be an object")
-    answered = [key for key in awaited if key in answers]
-    for key in answered:
-        if why := answer_fault(awaited[key], answers[key]):
-            raise RpcError(INVALID_PARAMS, f"Invalid inputResponses[{key!r}]: {why}")
-    return {key: as_object(answers[key]) or {} for key in answered}

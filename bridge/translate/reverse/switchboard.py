@@ -1,9 +1,10 @@
 """Which call carries each question of a legacy session. All the calls that can carry one have one caller."""
 
 import asyncio
+from functools import partial
 
 from bridge.protocol import names
-from bridge.protocol.convert.questions import convert_answer, convert_question, required_capability
+from bridge.protocol.convert.questions import required_capability
 from bridge.protocol.errors import INTERNAL_ERROR, METHOD_NOT_FOUND, RpcError, undeclared
 from bridge.protocol.raw import Fields
 from bridge.protocol.revisions import Revision
@@ -65,16 +66,15 @@ class Switchboard:
             raise undeclared(method)
 
     async def ask(self, origin: HeldCall | None, method: str, params: Fields, server: Revision) -> Fields:
-        lost, given = self._context.ledger.lost, params
-        params, restore = convert_question(method, params, self._revision, lost, self._capabilities)
-        self._context.ledger.converted(given, params)
+        put = partial(self._put, origin)
+        return await self._context.ask(put, method, params, self._revision, self._capabilities, server)
+
+    async def _put(self, origin: HeldCall | None, method: str, params: Fields) -> Fields:
         if origin and origin.may_ask:
-            answer = await origin.put(method, params)
-        elif origin or (self._pooled and not self.carrier):  # a pool's next call may be somebody else's
+            return await origin.put(method, params)
+        if origin or (self._pooled and not self.carrier):  # a pool's next call may be somebody else's
             raise RpcError(INTERNAL_ERROR, "No call is open that could carry the question")
-        else:
-            answer = await self._ask_anyhow(Question(method, params, self.hand_out, unprompted=not self._calls))
-        return convert_answer(method, restore(answer), server, lost)
+        return await self._ask_anyhow(Question(method, params, self.hand_out, unprompted=not self._calls))
 
     async def _ask_anyhow(self, question: Question) -> Fields:
         settings = self._context.settings

@@ -3,16 +3,16 @@
 import asyncio
 
 from bridge.protocol import names
-from bridge.protocol.convert.edits import Lost
-from bridge.protocol.convert.questions import convert_answer, convert_question, required_capability
+from bridge.protocol.convert.questions import required_capability
 from bridge.protocol.convert.results import convert_result
 from bridge.protocol.errors import INVALID_PARAMS, PeerError, modern_form, undeclared
+from bridge.protocol.handshake import Hello
 from bridge.protocol.interfaces import Audience, Caller, Request, Session, Sink
 from bridge.protocol.modern import COMPLETE, without_meta_key
-from bridge.protocol.raw import Fields, Json, fields, without
-from bridge.protocol.revisions import Revision
+from bridge.protocol.raw import Fields, as_object, fields, without
+from bridge.translate.context import Context
 from bridge.translate.tasks import wire
-from bridge.translate.tasks.persistence import briefly, persist
+from bridge.translate.tasks.retries import briefly, persist
 from bridge.translate.tasks.task import Task
 
 
@@ -79,11 +79,11 @@ class Host(Follower):
     task: Task | None = None
     _forgotten = False
 
-    def detach(self, task: Task, created: Fields, revision: Revision, capabilities: Json, lost: Lost) -> None:
-        self._revision = revision
-        self.task, self._sink, self._capabilities, self._lost = task, task, capabilities, lost
+    def detach(self, task: Task, created: Fields, context: Context, client: Hello) -> None:
+        self.task, self._sink, self._context, self._client = task, task, context, client
         task.begin(created, self._look_for_the_client)
         task.run(self._modern_outcome)
+        self.take(as_object(created["task"]) or {})
 
     async def _send(self, method: str) -> Fields:
         self._caller = self.task.caller if self.task else self._caller
@@ -96,7 +96,8 @@ class Host(Follower):
             if self._forgotten and error.code == INVALID_PARAMS and self.task:
                 self.task.drop()
             raise modern_form(error) from None
-        return convert_result(names.CALL_TOOL, result, self._revision, self._lost) | {"resultType": COMPLETE}
+        result = convert_result(names.CALL_TOOL, result, self._client.revision, self._context.ledger.lost)
+        return result | {"resultType": COMPLETE}
 
     async def _look(self) -> Fields:
         try:
@@ -122,8 +123,8 @@ class Host(Follower):
     async def _put(self, method: str, params: Fields) -> Fields:
         if self.task is None:  # before the creation a question is a round trip, like that of any call
             return await super()._put(method, params)
-        if method not in names.QUESTIONS or required_capability(method, params, self._capabilities):
+        server = self._session.greeting.revision
+        declared = self._context.declare(self._client, server)
+        if method not in names.QUESTIONS or required_capability(method, params, declared):
             raise undeclared(method)
-        params, restore = convert_question(method, params, self._revision, self._lost, self._capabilities)
-        answer = restore(await self.task.ask(method, params))
-        return convert_answer(method, answer, self._session.greeting.revision, self._lost)
+        return await self._context.ask(self.task.ask, method, params, self._client.revision, declared, server)

@@ -6,11 +6,12 @@ from typing import Protocol
 
 from bridge.protocol import names
 from bridge.protocol.convert.capabilities import runs_tasks
+from bridge.protocol.convert.edits import each
 from bridge.protocol.errors import INVALID_PARAMS, PeerError, RpcError, unknown_method
 from bridge.protocol.handshake import Greeting
 from bridge.protocol.interfaces import Call, Caller, Request, Sink
 from bridge.protocol.modern import without_meta_key
-from bridge.protocol.raw import TRUE, Fields, as_array, as_object, fields, given, raw, with_meta, without
+from bridge.protocol.raw import TRUE, Fields, as_object, fields, given, raw, with_meta, without
 from bridge.protocol.revisions import Feature, Revision
 from bridge.timers import wait_at_most
 from bridge.translate.tasks import wire
@@ -169,4 +170,4 @@ def _state(task: Task) -> Fields:
 def _marked_optional(listing: Fields) -> Fields:
     """A modern server decides for each call, so any tool may turn out to be a task."""
     optional = fields(execution={"taskSupport": "optional"})
-    return listing | fields(tools=[(as_object(tool) or {}) | optional for tool in as_array(listing.get("tools")) or []])
+    return each(listing, "tools", lambda tool: tool | optional)

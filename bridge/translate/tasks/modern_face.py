@@ -5,18 +5,18 @@ from contextlib import suppress
 from functools import partial
 
 from bridge.protocol import names
+from bridge.protocol.convert.answers import read_answers
 from bridge.protocol.errors import RpcError
 from bridge.protocol.interfaces import DEAF, Call, Caller, Forwarding, Request, Sink
 from bridge.protocol.modern import COMPLETE, own_request
 from bridge.protocol.raw import TRUE, Fields, as_object, as_string, fields, meta_of, raw, with_meta, without
 from bridge.translate.context import Context
-from bridge.translate.reverse.parking import read_answers
 from bridge.translate.tasks import wire
 from bridge.translate.tasks.registry import Registry
 from bridge.translate.tasks.task import Task, hosted
 
 
-class Hosting:
+class ModernFace:
     def __init__(self, context: Context, registry: Registry, send: Call) -> None:
         self._server, self._registry, self._send = context.server, registry, send
 

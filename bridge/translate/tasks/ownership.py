@@ -5,13 +5,14 @@ from collections.abc import Hashable
 from bridge.protocol import names
 from bridge.protocol.interfaces import LOCAL_USER, Call, Caller, Request, Sink
 from bridge.protocol.raw import Fields
+from bridge.translate.context import Context
 from bridge.translate.tasks import wire
 from bridge.translate.tasks.registry import Claim, Registry
 
 
 class Ownership:
-    def __init__(self, registry: Registry, is_http: bool, ttl_key: str) -> None:
-        self._registry, self._is_http, self._ttl_key = registry, is_http, ttl_key
+    def __init__(self, registry: Registry, context: Context, ttl_key: str) -> None:
+        self._registry, self._context, self._ttl_key = registry, context, ttl_key
 
     def record(self, claim: Claim, task: Fields) -> None:
         claim.register(wire.given_id(task))
@@ -21,7 +22,7 @@ class Ownership:
         """A task may be older than this process. The server can judge then, if it knows who asks."""
         if self._registry.knows(id):
             return self._registry.find(owner, id) is not None
-        return caller.id == LOCAL_USER.id or (self._is_http and caller.id == caller.credential)
+        return caller.id == LOCAL_USER.id or (self._context.server_knows_callers and caller.id == caller.credential)
 
     async def ask(self, send: Call, owner: Hashable, request: Request, caller: Caller, sink: Sink) -> Fields:
         """Pass on a request about one task."""

@@ -21,7 +21,7 @@ InRounds = Callable[[Runner, Request, Caller], Awaitable[Fields]]
 class Passing:
     def __init__(self, context: Context, registry: Registry, send: Call, in_rounds: InRounds) -> None:
         self._context, self._registry, self._send, self._in_rounds = context, registry, send, in_rounds
-        self._ownership = Ownership(registry, context.server.is_http, "ttlMs")
+        self._ownership = Ownership(registry, context, "ttlMs")
 
     async def call(self, request: Request, caller: Caller, sink: Sink) -> Fields:
         if wire.is_about_a_task(request):
@@ -59,19 +59,22 @@ class Passing:
             raise
 
     async def _call_to_the_end(self, request: Request, caller: Caller, sink: Sink) -> Fields:
-        result, request = await self._call_plainly(request, caller, sink), wire.declaring(request, True)
-        created = await self._send(request, caller, sink) if result is None else result
+        if (created := await self._call_plainly(request, caller, sink)) is None:
+            created = await self._send(wire.declaring(request, True), caller, sink)
         if result_type(created) != "task":
             return created
+        identity = wire.identity(meta_of(created))
 
         async def follow(call: HeldCall) -> Fields:
+            call.server = identity.get(names.SERVER_KEY)
+            poller = Poller(self._context, None, wire.declaring(request, True), caller, _Asking(call), created)
             try:
-                result = await Poller(self._context, None, request, caller, _Asking(call), created).follow()
+                result = await poller.follow()
             except RpcError as error:
                 if type(error) is RpcError:  # a question that the client cannot answer, as a legacy one would be told
                     raise modern_form(PeerError.read(error.on_the_wire())) from None
                 raise
-            return with_meta(result, wire.identity(meta_of(created)) | meta_of(result))
+            return with_meta(result, identity | meta_of(result))
 
         return await self._in_rounds(follow, request, caller)
 

@@ -13,7 +13,7 @@ from bridge.timers import wait_at_most
 from bridge.translate.context import Context
 from bridge.translate.forward.rounds import answer_all
 from bridge.translate.tasks import wire
-from bridge.translate.tasks.persistence import BRIEF, LONG, briefly, persist
+from bridge.translate.tasks.retries import BRIEF, LONG, briefly, persist
 from bridge.translate.tasks.task import Task
 
 _DEFAULT_MS, _SHORTEST_MS = 500, 20

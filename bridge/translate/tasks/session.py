@@ -41,7 +41,7 @@ class TaskSession(TaskTools):
     ) -> None:
         super().__init__(session)
         self._context, self._registry, self._dispatcher, self._hello = context, registry, dispatcher, hello
-        self._ownership = Ownership(registry, context.server.is_http, "ttl")
+        self._ownership = Ownership(registry, context, "ttl")
         self._owner: Hashable = caller.id or object()
         self._runs_tasks = runs_tasks(self.greeting.capabilities, self.greeting.revision)
         self._closed = False
@@ -98,36 +98,41 @@ class TaskSession(TaskTools):
         with suppress(PeerError):
             support = await self._support(request, caller)
         try:
-            return await self._call_as(support, takes_tasks, request, caller, sink)
-        except _WrongWay as refusal:
-            # The tool did not run, so it can be called in the other way if the list has changed.
+            begun = await self._begin(support, takes_tasks, request, caller, sink)
+        except PeerError as refusal:
+            if refusal.code != METHOD_NOT_FOUND:
+                raise
+            # It was called in the wrong way and did not run, so it can be called again if the list has changed.
             self._catalog, fresh = Catalog(), support
             with suppress(RpcError):
                 fresh = await self._support(request, caller)
             if fresh == support:
-                raise refusal.recoded(refusal.code) from None
-            return await self._call_as(fresh, takes_tasks, request, caller, sink)
+                raise
+            begun = await self._begin(fresh, takes_tasks, request, caller, sink)
+        if isinstance(begun, dict):
+            return begun
+        try:
+            return await begun.outcome()
+        finally:
+            self._forget(begun)
 
-    async def _call_as(
+    async def _begin(
         self, support: str | None, takes_tasks: bool, request: Request, caller: Caller, sink: Sink
-    ) -> Fields:
-        task = None
+    ) -> Fields | Follower:
+        """The call's result, or the task that will have it."""
         if takes_tasks and support in ("required", "optional"):
             try:
                 task = Task(self._registry, caller.holder, caller)
             except OverLimit:
                 if support == "required":
                     raise
-        if task:
-            return await self._host(task, request, caller, sink)
+            else:
+                return await self._host(task, request, caller, sink)
         if support != "required":
-            return await self._begin(request, caller, sink)
+            return await self._session.call(request, caller, sink)
         follower = Follower(self._session, self._dispatcher.audience, caller, sink)
         result = await self._create(follower, request, caller)
-        try:
-            return await follower.outcome() if follower.id else result
-        finally:
-            self._forget(follower)
+        return follower if follower.id else result
 
     async def _host(self, task: Task, request: Request, caller: Caller, sink: Sink) -> Fields:
         host = Host(self._session, self._dispatcher.audience, caller, sink)
@@ -138,9 +143,7 @@ class TaskSession(TaskTools):
                 task.drop()
         if not host.id:
             return result
-        told = self._context.declare(self._hello, self.greeting.revision)
-        host.detach(task, result, self._hello.revision, told, self._context.ledger.lost)
-        host.take(as_object(result["task"]) or {})
+        host.detach(task, result, self._context, self._hello)
         self._registry.jobs.start(self._stay_open(task, host))
         return fields(task={"taskId": task.id})
 
@@ -149,14 +152,6 @@ class TaskSession(TaskTools):
         await task.cancel()
         self._forget(host)
 
-    async def _begin(self, request: Request, caller: Caller, sink: Sink) -> Fields:
-        try:
-            return await self._session.call(request, caller, sink)
-        except PeerError as error:
-            raise (
-                _WrongWay.read(error.on_the_wire(), error.status) if error.code == METHOD_NOT_FOUND else error
-            ) from None
-
     async def _create(self, follower: Follower, request: Request, caller: Caller) -> Fields:
         """A server may answer directly all the same, and then the follower gets no id."""
         creations = self._dispatcher.creations
@@ -164,7 +159,7 @@ class TaskSession(TaskTools):
         # Left to themselves, servers keep a task for anything from a minute to for ever.
         as_a_task = fields(task={"ttl": int(1000 * self._context.settings.task_timeout)})
         try:
-            result = await self._begin(
+            result = await self._session.call(
                 Request(request.method, request.params | as_a_task, request.meta), caller, follower
             )
             if (task := as_object(result.get("task"))) is not None:
@@ -185,7 +180,3 @@ class TaskSession(TaskTools):
         self._closed = True
         if not any(isinstance(follower, Host) for follower in self._dispatcher.followers.values()):
             super().close()
-
-
-class _WrongWay(PeerError):
-    """-32601 for the call itself: a plain call of a task-only tool, or the reverse."""

@@ -9,11 +9,10 @@ from dataclasses import dataclass, field
 from datetime import UTC, datetime
 
 from bridge.log import log
-from bridge.protocol.errors import INTERNAL_ERROR, Refused, RpcError
+from bridge.protocol.errors import INTERNAL_ERROR, Refused, RpcError, size_of
 from bridge.protocol.interfaces import Caller, Sink
 from bridge.protocol.raw import NULL, Fields, fields, meta_of, without
 from bridge.timers import wait_at_most
-from bridge.translate.reverse.parking import size_of
 from bridge.translate.tasks.registry import Claim, Registry
 from bridge.translate.tasks.wire import TaskCancelled, milliseconds, unknown_task
 

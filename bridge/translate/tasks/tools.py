@@ -1,11 +1,12 @@
-"""A legacy session whose server has tools that run as tasks. As it stands here, it keeps tasks from its client."""
+"""A legacy session whose server has tasks, which its client is not to see. That is all there is without the flag."""
 
 from contextlib import suppress
 
 from bridge.protocol import names
+from bridge.protocol.convert.edits import each
 from bridge.protocol.errors import INTERNAL_ERROR, TASKS_HINT, PeerError, RpcError, unknown_method
 from bridge.protocol.interfaces import Caller, Request, Session, Sink
-from bridge.protocol.raw import TRUE, Fields, as_array, as_object, as_string, raw, without
+from bridge.protocol.raw import TRUE, Fields, as_string, without
 from bridge.state.catalog import Catalog
 
 
@@ -21,8 +22,8 @@ class TaskTools:
         if request.method.startswith("tasks/"):
             raise unknown_method(request.method)
         result = await self._relay(request, caller, sink)
-        if request.method == names.LIST_TOOLS and (tools := as_array(result.get("tools"))):
-            result["tools"] = raw([without(tool, "execution") if (tool := as_object(each)) else each for each in tools])
+        if request.method == names.LIST_TOOLS:
+            return each(result, "tools", lambda tool: without(tool, "execution"))
         return result
 
     async def _relay(self, request: Request, caller: Caller, sink: Sink) -> Fields:

@@ -11,7 +11,7 @@ from bridge.translate.context import Context
 from bridge.translate.tasks import wire
 from bridge.translate.tasks.dispatch import Dispatcher
 from bridge.translate.tasks.legacy_face import LegacyFace, View
-from bridge.translate.tasks.modern_face import Hosting
+from bridge.translate.tasks.modern_face import ModernFace
 from bridge.translate.tasks.passing import InRounds, Passing
 from bridge.translate.tasks.polling import Poller
 from bridge.translate.tasks.registry import Registry
@@ -49,7 +49,7 @@ class Tasks:
         return Passing(self._context, self._registry, send, in_rounds).call
 
     def hosting(self, send: Call) -> Call:
-        return Hosting(self._context, self._registry, send).call
+        return ModernFace(self._context, self._registry, send).call
 
     def facing(self, view: View, client: Sink, send: Call) -> Call:
         """Around all requests of one legacy client."""
