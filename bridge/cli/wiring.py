@@ -31,7 +31,7 @@ def replica_for(listener: ListenerSettings) -> "Replica | None":
         log.warning("the store's secret is short enough to guess", fix="take one from `openssl rand -base64 32`")
     try:
         return Replica(listener.store, listener.secret)
-    except (ValueError, TypeError):  # its text may quote the password
+    except ValueError:  # its text may quote the password
         raise UsageError("--store: the URL has a wrong port or option. Write redis://:PASSWORD@HOST:PORT/0") from None
 
 

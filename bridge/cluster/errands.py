@@ -43,6 +43,10 @@ class Part(_Head):
     status: int = 200
     headers: Headers = []
 
+    @property
+    def is_last(self) -> bool:
+        return self.kind not in ("stream", "events")
+
 
 REPORT = b"report"
 """In place of an errand, this asks for the replica's snapshot."""

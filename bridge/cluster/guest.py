@@ -78,3 +78,4 @@ async def _send(pipe: Pipe, part: Part, body: bytes = b"") -> None:
         await pipe.send(part.before(body))
     except Undelivered:
         raise Broken from None
+    pipe.spent = part.is_last

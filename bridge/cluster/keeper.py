@@ -16,7 +16,7 @@ from bridge.cluster.errands import Errand
 from bridge.cluster.guest import Guest
 from bridge.cluster.pipes import Pipe, Pipes
 from bridge.cluster.relay import relay
-from bridge.cluster.sessions import Records
+from bridge.cluster.sessions import SharedSessions
 from bridge.cluster.store import Store, StoreDown
 from bridge.cluster.vault import Vault
 from bridge.front.desk import Desk
@@ -38,8 +38,8 @@ class Keeper:
     def __init__(self, desk: Desk, store: Store, vault: Vault, pipes: Pipes, jobs: Jobs) -> None:
         self._desk, self._store, self._pipes = desk, store, pipes
         directory = Directory(store, vault, jobs, desk.limits.idle_timeout)
-        self._records = Records(desk, vault, directory)
-        self.opened, self.ended = self._records.opened, self._records.ended
+        self._sessions = SharedSessions(desk, vault, directory)
+        self.opened, self.ended = self._sessions.opened, self._sessions.ended
         self.place = Callers(desk.route, store.replica, vault, directory).place
         self.relaying: set[Visit] = set()
         """The calls that a shutdown waits for."""
@@ -55,7 +55,7 @@ class Keeper:
                 response = await self._handlers[path](visit)
             except UnknownSession as missing:
                 try:
-                    await self._records.take_over(missing)
+                    await self._sessions.take_over(missing)
                 except StoreDown as error:
                     if visit.id is None:
                         raise

@@ -66,6 +66,8 @@ class Pipe:
         self._news, self._receipt = asyncio.Event(), asyncio.Event()
         self.ended: type[Broken | Undelivered] | None = None
         self.on_end: Callable[[], object] | None = None
+        self.spent = False
+        """Its users both know that all has been said, so each end closes without a word."""
 
     async def send(self, message: bytes) -> None:
         """Raises `Undelivered`, or `Broken` if the message may have arrived."""
@@ -110,9 +112,9 @@ class Pipe:
                 self.end(Closed if frame.kind is _Kind.CLOSE else Broken)
 
     def close(self) -> None:
-        if not self.ended:
+        if not (self.ended or self.spent):
             self._pipes.post(self.peer, _Kind.CLOSE, self.id)
-            self.end(Closed)
+        self.end(Closed)
 
     def end(self, why: type[Broken | Undelivered]) -> None:
         """Without a word to the other end."""

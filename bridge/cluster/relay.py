@@ -34,7 +34,7 @@ async def relay(pipe: Pipe, visit: Visit, desk: Desk, path: str) -> web.StreamRe
     )
     try:
         await pipe.send(errand.before(visit.body or b""))
-        part, body = Part.read(await pipe.receive())
+        part, body = await _next_part(pipe)
     except Undelivered:
         return None
     except Broken:
@@ -53,10 +53,16 @@ async def relay(pipe: Pipe, visit: Visit, desk: Desk, path: str) -> web.StreamRe
     return response
 
 
+async def _next_part(pipe: Pipe) -> tuple[Part, bytes]:
+    part, body = Part.read(await pipe.receive())
+    pipe.spent = part.is_last
+    return part, body
+
+
 async def _pump(pipe: Pipe, visit: Visit, desk: Desk, response: web.StreamResponse) -> None:
     try:
         while True:
-            part, events = Part.read(await pipe.receive())
+            part, events = await _next_part(pipe)
             if part.kind == "end":
                 await response.write_eof(events)
                 return

@@ -19,7 +19,7 @@ _MOST_BYTES = 4 * MIB
 """A session with a larger record ends with its owner. Writing that would hold up every request in the store."""
 
 
-class Records:
+class SharedSessions:
     def __init__(self, desk: Desk, vault: Vault, directory: Directory) -> None:
         self._desk, self._vault, self._directory = desk, vault, directory
 

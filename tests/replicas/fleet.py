@@ -125,7 +125,8 @@ class Fleet:
 
     async def add(self, secret=SECRET):
         shared = {"store": self.store.url, "secret": secret} if self.store else {}
-        bridge = listening(ListenerSettings(port=0, **shared), *(ServerSettings(**each) for each in self.servers))
+        servers = [ServerSettings.read(**each) for each in self.servers]
+        bridge = listening(ListenerSettings.read(port=0, **shared), *servers)
         stack = contextlib.AsyncExitStack()
         return self._added((await stack.enter_async_context(bridge)).port, stack)
 
