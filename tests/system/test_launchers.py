@@ -4,6 +4,7 @@ import pytest
 from hypothesis import example, given
 from hypothesis import strategies as st
 
+from bridge.system.children.command import is_found
 from bridge.system.children.launchers import LINE, prepare
 
 
@@ -51,6 +52,13 @@ def test_a_real_program_starts_directly(folder, name):
 def test_a_path_needs_no_ending_and_is_relative_to_the_working_folder(folder):
     for name in (str(folder / "npx"), f"{folder.name}/npx"):
         assert prepare([name], {}, str(folder.parent))[1][LINE] == f'"{folder / "npx.cmd"}"'
+
+
+def test_a_probe_finds_what_a_start_would(folder, monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.setattr("sys.platform", "win32")
+        found = [is_found(name, {}, str(folder)) for name in (str(folder / "node"), "npx", "uvx")]
+    assert found == [True, True, False]
 
 
 def test_a_missing_command_is_not_found(folder):

@@ -3,7 +3,6 @@
 import asyncio
 import math
 import os
-import shutil
 import time
 from typing import Literal, NamedTuple
 
@@ -13,7 +12,7 @@ from bridge.config import ServerSettings
 from bridge.jobs import SharedAttempt
 from bridge.protocol.errors import Unreachable
 from bridge.report.ledger import Ledger
-from bridge.system.children.command import environment
+from bridge.system.children.command import environment, is_found
 from bridge.system.network import ADDRESS_FIX, proxy_for
 from bridge.timers import wait_at_most
 
@@ -35,9 +34,8 @@ class Readiness:
 
     async def health(self) -> Health:
         if time.monotonic() - self._looked > _FRESH_SECONDS:
-            await wait_at_most(
-                _PATIENCE_SECONDS, self._looking.join(self._look)
-            )  # a slow look goes on, for a later probe
+            # A slow look goes on, for a later probe.
+            await wait_at_most(_PATIENCE_SECONDS, self._looking.join(self._look))
         if self._obstacle:
             return Health("failing", self._obstacle)
         if failure := self.ledger.failure:
@@ -90,10 +88,7 @@ async def _knock(url: URL, patience: float) -> str:
 
 
 def _find_program(settings: ServerSettings) -> str:
-    program, folder = settings.command[0], os.path.expanduser(settings.cwd or os.curdir)
-    path = environment(dict(settings.env)).get("PATH", os.defpath)
-    path = os.pathsep.join(os.path.join(folder, entry) for entry in path.split(os.pathsep))
-    if not os.path.isdir(folder):
+    if not os.path.isdir(folder := os.path.expanduser(settings.cwd or os.curdir)):
         return "Its working folder does not exist. Check --cwd"
-    found = shutil.which(os.path.join(folder, program) if os.path.dirname(program) else program, path=path)
+    found = is_found(settings.command[0], environment(dict(settings.env)), folder)
     return "" if found else "Its command was not found. Give its full path"

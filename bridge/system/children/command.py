@@ -3,18 +3,29 @@
 import errno
 import os
 import re
+import shutil
 import sys
 from collections.abc import Mapping, Sequence
 
 from bridge.config import ENV_PREFIX
 from bridge.log import log
 from bridge.protocol.errors import Unreachable
+from bridge.system.children import launchers
 
 
 def environment(extra: Mapping[str, str]) -> dict[str, str]:
     """The bridge's own, less its settings, which hold its secrets."""
     inherited = {name: value for name, value in os.environ.items() if not name.upper().startswith(ENV_PREFIX)}
     return inherited | {name.upper() if sys.platform == "win32" else name: value for name, value in extra.items()}
+
+
+def is_found(program: str, env: Mapping[str, str], cwd: str) -> bool:
+    """By the search that its start would make."""
+    path = env.get("PATH", os.defpath)
+    if sys.platform == "win32":
+        return bool(launchers.find(program, path, cwd))
+    path = os.pathsep.join(os.path.join(cwd, entry) for entry in path.split(os.pathsep))
+    return bool(shutil.which(os.path.join(cwd, program) if os.path.dirname(program) else program, path=path))
 
 
 def check(command: Sequence[str], env: Mapping[str, str], cwd: str | None) -> None:

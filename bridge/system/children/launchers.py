@@ -16,7 +16,8 @@ _LONGEST_LINE = 8191  # cmd.exe's limit
 
 def prepare(command: Sequence[str], env: Mapping[str, str], cwd: str | None) -> tuple[list[str], dict[str, str]]:
     """The arguments and the environment for CreateProcess. The names in `env` are in capitals."""
-    program = _find(command[0], env.get("PATH", ""), cwd or os.curdir)
+    if (program := find(command[0], env.get("PATH", ""), cwd or os.curdir)) is None:
+        raise FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT))
     if not program.lower().endswith(_BATCH):
         return [program, *command[1:]], dict(env)
 
@@ -31,7 +32,7 @@ def prepare(command: Sequence[str], env: Mapping[str, str], cwd: str | None) -> 
     return [shell, "/d", "/e:on", "/v:off", "/c", f"%{LINE}%"], {**env, LINE: line}
 
 
-def _find(name: str, path: str, cwd: str) -> str:
+def find(name: str, path: str, cwd: str) -> str | None:
     """Not `shutil.which`: some versions of it pick the Unix script `npx` that lies next to `npx.cmd`."""
     folders = [cwd] if ntpath.dirname(name) else [*filter(None, path.replace('"', "").split(";")), cwd]
     endings = ("",) if name.lower().endswith(_RUNNABLE) else _RUNNABLE
@@ -39,7 +40,7 @@ def _find(name: str, path: str, cwd: str) -> str:
         for ending in endings:
             if os.path.isfile(candidate := os.path.join(folder, name + ending)):
                 return os.path.abspath(candidate)
-    raise FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT))
+    return None
 
 
 def _quote(argument: str) -> str:

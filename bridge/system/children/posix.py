@@ -19,8 +19,8 @@ from bridge.system.children.reaper import WAITING_ROOM  # noqa: E402 - these do 
 from bridge.system.children.tree import MARKS, Tree, survey  # noqa: E402
 
 
-class Keeper:
-    """Knows every tree of one bridge, and keeps the reaper told."""
+class Forest:
+    """Every tree of one bridge, of which it keeps the reaper told."""
 
     def __init__(self) -> None:
         self._trees: dict[str, Tree] = {}

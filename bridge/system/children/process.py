@@ -12,9 +12,9 @@ from bridge.system.children.pipes import ChildPipes
 from bridge.timers import wait_at_most
 
 if sys.platform == "win32":
-    from bridge.system.children.windows import Keeper, Tree
+    from bridge.system.children.windows import Forest, Tree
 else:
-    from bridge.system.children.posix import Keeper
+    from bridge.system.children.posix import Forest
     from bridge.system.children.tree import Tree
 
 GRACE = 2.0
@@ -26,7 +26,7 @@ class Processes:
 
     def __init__(self, grace: float = GRACE) -> None:
         self._grace = grace
-        self._keeper = Keeper()
+        self._forest = Forest()
         self._running: set[Process] = set()
         self._lives = Jobs()
         self._closed = False
@@ -46,7 +46,7 @@ class Processes:
         """
         if self._closed:
             raise Unreachable("The bridge is shutting down")
-        process = Process(self._keeper, self._grace)
+        process = Process(self._forest, self._grace)
         self._running.add(process)
         # A task of its own sees each child through, so no caller's cancellation can leave one half started or ended.
         life = self._lives.start(process._live(command, environment(env or {}), cwd))
@@ -64,14 +64,14 @@ class Processes:
         for process in self._running:
             process._pipes.expect_end()
         await self._lives.finish()
-        await self._keeper.close()
+        await self._forest.close()
 
 
 class Process:
     pid: int
 
-    def __init__(self, keeper: Keeper, grace: float) -> None:
-        self._keeper, self._grace = keeper, grace
+    def __init__(self, forest: Forest, grace: float) -> None:
+        self._forest, self._grace = forest, grace
         self._pipes = ChildPipes()
         self._started: asyncio.Future[None] = asyncio.get_running_loop().create_future()
         self._gone = asyncio.Event()
@@ -97,7 +97,7 @@ class Process:
     async def _live(self, command: Sequence[str], env: dict[str, str], cwd: str | None) -> None:
         try:
             check(command, env, cwd)
-            transport, tree = await self._keeper.spawn(self._pipes, command, env, cwd)
+            transport, tree = await self._forest.spawn(self._pipes, command, env, cwd)
         except Exception as error:
             if not self._started.done():
                 self._started.set_exception(explain(error, command[0] if command else "", env, cwd))
@@ -109,22 +109,22 @@ class Process:
             await self._pipes.ending.wait()
             await self._end(tree)
         except BaseException:  # the loop is closing, and there is no time to be polite
-            self._keeper.kill(tree)
+            self._forest.kill(tree)
             raise
         finally:
-            self._keeper.release(tree)
+            self._forest.release(tree)
             self._pipes.close()
             self._gone.set()
 
     async def _end(self, tree: Tree) -> None:
-        pipes, keeper = self._pipes, self._keeper
+        pipes, forest = self._pipes, self._forest
         if not pipes.expected:
             await pipes.reported.wait()  # before the end of its input gives it another reason to exit
         if not pipes.exited.is_set():
-            await keeper.lives(tree)  # while parents live, their children are easy to find
+            await forest.lives(tree)  # while parents live, their children are easy to find
         pipes.close_input()
         if not await self._ends(tree, self._grace):
-            keeper.terminate(tree)
+            forest.terminate(tree)
             if not await self._ends(tree, self._grace) and not await self._killed(tree):
                 log.warning("a server's process could not be killed", pid=self.pid)
                 return
@@ -132,7 +132,7 @@ class Process:
 
     async def _killed(self, tree: Tree) -> bool:
         for _ in range(10):  # something may have been started since the last look
-            self._keeper.kill(tree)
+            self._forest.kill(tree)
             if await self._ends(tree, 0.1):
                 return True
         return False
@@ -141,7 +141,7 @@ class Process:
         now = asyncio.get_running_loop().time
         deadline, pause = now() + seconds, 0.01
         await wait_at_most(seconds, self._pipes.exited.wait())
-        while await self._keeper.lives(tree) or not self._pipes.exited.is_set():
+        while await self._forest.lives(tree) or not self._pipes.exited.is_set():
             if now() >= deadline:
                 return False
             await asyncio.sleep(min(pause, deadline - now()))

@@ -7,13 +7,15 @@ import sys
 from collections.abc import Sequence
 from ctypes import wintypes
 
+import psutil
+
 from bridge.log import log
 from bridge.system.children.launchers import prepare
 
 assert sys.platform == "win32"
 
 _CREATE_SUSPENDED = 0x4
-_PROCESS_TERMINATE, _PROCESS_SET_QUOTA, _PROCESS_SUSPEND_RESUME = 0x1, 0x100, 0x800
+_PROCESS_TERMINATE, _PROCESS_SET_QUOTA = 0x1, 0x100
 _BASIC_ACCOUNTING, _EXTENDED_LIMITS = 1, 9
 _KILL_ON_JOB_CLOSE = 0x2000
 
@@ -63,18 +65,14 @@ class Tree:
 
     def plant(self, root: int) -> None:
         """The child is born suspended, so that it starts nothing before it is in the job."""
-        access = _PROCESS_TERMINATE | _PROCESS_SET_QUOTA | _PROCESS_SUSPEND_RESUME
-        process = wintypes.HANDLE(_checked(_kernel.OpenProcess(access, False, root)))
-        try:
-            if not _kernel.AssignProcessToJobObject(self.job, process):
-                log.warning("no job object: what this child starts may outlive it", code=ctypes.get_last_error())
-            if ctypes.windll.ntdll.NtResumeProcess(process) < 0:
-                raise OSError("the process could not be resumed")
-        finally:
-            _kernel.CloseHandle(process)
+        process = wintypes.HANDLE(_checked(_kernel.OpenProcess(_PROCESS_TERMINATE | _PROCESS_SET_QUOTA, False, root)))
+        if not _kernel.AssignProcessToJobObject(self.job, process):  # the bridge's own job may allow none inside it
+            log.warning("no job object: what this child starts may outlive it", code=ctypes.get_last_error())
+        _kernel.CloseHandle(process)
+        psutil.Process(root).resume()
 
 
-class Keeper:
+class Forest:
     async def spawn(
         self, protocol: asyncio.SubprocessProtocol, command: Sequence[str], env: dict[str, str], cwd: str | None
     ) -> tuple[asyncio.SubprocessTransport, Tree]:
