@@ -13,7 +13,7 @@ MIB = 2**20
 CREDENTIAL_HEADERS = ("Authorization", "X-API-Key", "Api-Key")
 _CREDENTIALS = {name.lower() for name in CREDENTIAL_HEADERS}
 
-Pairs = tuple[tuple[str, str], ...]
+_Pairs = tuple[tuple[str, str], ...]
 _count = partial(setting, gt=0)
 _seconds = partial(setting, gt=0, allow_inf_nan=False)
 
@@ -93,7 +93,7 @@ class LoginSettings(Group):
 class AccessSettings(Group):
     """Who may call a served server, and what of a request's headers reaches it."""
 
-    api_key: Pairs = setting(
+    api_key: _Pairs = setting(
         (), "Admit the caller who presents this key, written NAME=KEY; ${VAR} is filled in", forms.named_key
     )
     api_key_file: str | None = setting(None, "A file with one NAME=KEY to a line")
@@ -108,7 +108,7 @@ class AccessSettings(Group):
     forward_header: tuple[str, ...] = setting(
         (), "Pass this header of each request on to the server", forms.header_name
     )
-    header_env: Pairs = setting(
+    header_env: _Pairs = setting(
         (),
         "Put a header into the environment of the caller's own child, written HEADER=VARIABLE",
         forms.header_variable,
@@ -146,9 +146,9 @@ class ServerSettings(Limits, LoginSettings, AccessSettings):
     name: str = setting("", "Its key in the config file. A server from the command line has none")
     url: str | None = setting(None, "The server's address", forms.expanded_address)
     command: tuple[str, ...] = setting((), "The command that starts the server")
-    header: Pairs = setting((), 'Send "Name: value" to the server; ${VAR} is filled in', forms.header)
+    header: _Pairs = setting((), 'Send "Name: value" to the server; ${VAR} is filled in', forms.header)
     ca_file: str | None = setting(None, "Also trust the certificate authorities in this PEM file")
-    env: Pairs = setting((), "Set NAME=value for the command; ${VAR} is filled in", forms.variable)
+    env: _Pairs = setting((), "Set NAME=value for the command; ${VAR} is filled in", forms.variable)
     cwd: str | None = setting(None, "The folder in which the command starts")
     upstream_era: Literal["auto", "legacy", "modern"] = setting("auto", "Skip the search for the server's era")
     isolation: Literal["caller", "single", "pool"] | None = setting(

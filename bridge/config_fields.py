@@ -22,7 +22,7 @@ def setting(default: object, description: str, form: Callable[[Any], object] | N
 
 @dataclass_transform(frozen_default=True)
 class Group:
-    """Each subclass is a dataclass with no generated code, which is slow to compile. A `repr` would show secrets."""
+    """Each subclass is a dataclass with no generated code, as that is slow to load and a `repr` shows secrets."""
 
     __dataclass_fields__: ClassVar[dict[str, Setting]]
 

@@ -42,6 +42,11 @@ def expand(text: str, keep: Container[str] = ()) -> str:
     return re.sub(r"\$\{[^}]*\}?", value, text)
 
 
+def placeholders(written: object) -> list[str]:
+    """The variables that it names."""
+    return re.findall(r"\$\{(?:env:)?(\w+)", str(written))
+
+
 def expanded_address(text: str) -> str:
     return address(expand(text))
 

@@ -11,7 +11,7 @@ from bridge.cli.options import UsageError
 from bridge.cli.parser import parse
 from bridge.cli.settings.sources import Sources
 from bridge.log import log
-from bridge.system import logs, runtime
+from bridge.system import logs, runtime, tuning
 
 
 def run(words: Sequence[str]) -> int:
@@ -28,6 +28,7 @@ def run(words: Sequence[str]) -> int:
 
 def _run(arguments: argparse.Namespace) -> int:
     if arguments.mode == "check":
+        tuning.load_aiohttp()
         from bridge.cli.check.command import check
 
         return check(arguments)
@@ -37,7 +38,7 @@ def _run(arguments: argparse.Namespace) -> int:
     left_out = sources.mistakes() if len(sources.names) > 1 else {}
     settings = sources.settings(*(name for name in sources.names if name not in left_out))
     if arguments.mode == "serve" or settings.servers[0].url:
-        runtime.load_aiohttp()
+        tuning.load_aiohttp()
     logs.configure(settings.log.log_level, settings.servers)
     if settings.log.trace:
         from bridge.report.trace import tracer

@@ -23,7 +23,7 @@ from bridge.system.redaction import library_message, summary, trace
 if TYPE_CHECKING:
     from bridge.report.masking import Mask
 
-LONGEST_VALUE = 4096  # characters
+_LONGEST_VALUE = 4096  # characters
 _QUOTING = ("line", "reason", "error", "tool")
 """The fields that can hold another program's words. The rest are the bridge's own, such as links that must work."""
 
@@ -97,7 +97,7 @@ def _prepare(logger: object, method: str, entry: EventDict) -> EventDict:
         if isinstance(words := prepared.get(key), str):
             prepared[key] = mask().known(words)
     if isinstance(error, BaseException):
-        prepared["traceback"] = [mask().known(line[:LONGEST_VALUE]) for line in trace(error)]
+        prepared["traceback"] = [mask().known(line[:_LONGEST_VALUE]) for line in trace(error)]
     return prepared
 
 
@@ -108,12 +108,12 @@ def _plain(value: object, depth: int = 2) -> Any:
     if isinstance(value, list | tuple | set | frozenset) and depth:
         return [_plain(item, depth - 1) for item in islice(value, 50)]
     if isinstance(value, bytes):
-        value = value[: LONGEST_VALUE + 1].decode(errors="replace")
+        value = value[: _LONGEST_VALUE + 1].decode(errors="replace")
     try:
         text = summary(value) if isinstance(value, BaseException) else str(value)
     except Exception:
         text = type(value).__name__
-    return text if len(text) <= LONGEST_VALUE else f"{text[:LONGEST_VALUE]}..."
+    return text if len(text) <= _LONGEST_VALUE else f"{text[:_LONGEST_VALUE]}..."
 
 
 def _as_json(logger: object, method: str, entry: EventDict) -> str:

@@ -1,8 +1,5 @@
 """Flags, variables and a TOML file make one set of settings."""
 
-import subprocess
-import sys
-
 import pytest
 
 from bridge.cli.options import UsageError
@@ -109,13 +106,3 @@ def test_a_slip_on_the_command_line(words, said):
     with pytest.raises(UsageError) as error:
         settings(*words)
     assert said in str(error.value)
-
-
-def test_a_start_without_a_file_loads_no_parser():
-    script = (
-        f"import sys; from bridge.cli.main import main; main(['stdio', '{URL}']); print(*sys.modules, file=sys.stderr)"
-    )
-    ended = subprocess.run([sys.executable, "-c", script], stdin=subprocess.DEVNULL, capture_output=True, text=True)
-    loaded = set(ended.stderr.split())
-    assert "bridge.cli.stdio" in loaded
-    assert not loaded & {"pyjson5", "difflib", "bridge.cli.settings.file", "bridge.cli.check", "bridge.route.tools"}

@@ -6,7 +6,6 @@ import subprocess
 
 import pytest
 
-from tests.kit.programs import loaded_by
 from tests.kit.words import NEW, OLD, soon
 
 DESKTOP = f"{OLD}/stdio"
@@ -108,8 +107,3 @@ async def test_serve_uses_no_stored_login_unless_asked(logged_in, stage, greets)
     stage.bridge(server)
     await (hello := await greets()).error()
     assert hello.status == 401
-
-
-def test_a_start_loads_no_login_library():
-    modules = loaded_by("bridge.cli.main", "bridge.cli.stdio")
-    assert {"authlib", "cryptography", "filelock", "platformdirs", "truststore"}.isdisjoint(modules)

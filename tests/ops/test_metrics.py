@@ -3,7 +3,6 @@
 import pytest
 from aiohttp import web
 
-from tests.kit.programs import loaded_by
 from tests.kit.words import NEW, OLD, elicit, form
 from tests.ops.support import get, metric, status
 
@@ -119,9 +118,3 @@ async def test_a_session_that_the_server_forgot_is_counted(connect, stage, clien
     server.by_id.clear()
     await client.calls("tools/call", name="echo")
     assert await metric(stage, "sessions_lost_total") == 1
-
-
-@pytest.mark.parametrize("command", ["stdio", "serve"])
-def test_no_command_starts_with_the_rendering_loaded(command):
-    loaded = loaded_by("bridge.cli.main", f"bridge.cli.{command}")
-    assert loaded.isdisjoint({"prometheus_client", "jinja2", "bridge.report.migration", "bridge.report.masking"})

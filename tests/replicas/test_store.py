@@ -247,6 +247,6 @@ async def test_a_store_that_cannot_work_is_refused_in_one_line():
 
 
 def test_a_bridge_without_a_store_loads_none_of_this():
-    loaded = loaded_by("bridge.cli.main", "bridge.cli.serve")
+    loaded = loaded_by("bridge.cli.commands", "bridge.cli.serve")
     assert "bridge.front.http.handler" in loaded
     assert not loaded & {"redis", "cryptography", "bridge.cluster"}

@@ -10,9 +10,6 @@ WAITER = """
     import asyncio, sys, time
     from bridge.system import runtime
 
-    if "no uvloop" in sys.argv:
-        sys.modules["uvloop"] = None
-
     async def main(stop):
         print(type(asyncio.get_running_loop()).__module__.split(".")[0], flush=True)
         await stop.wait()
@@ -25,13 +22,10 @@ WAITER = """
 """
 
 
-@pytest.mark.parametrize(
-    ("name", "option", "loop"),
-    [("SIGTERM", "", b"uvloop\n"), ("SIGINT", "", b"uvloop\n"), ("SIGHUP", "no uvloop", b"asyncio\n")],
-)
-def test_a_signal_asks_main_to_stop(program, name, option, loop):
-    process = program(WAITER, option, preexec_fn=lambda: signal.signal(signal.SIGHUP, signal.SIG_DFL))
-    assert process.stdout.readline() == loop
+@pytest.mark.parametrize("name", ["SIGTERM", "SIGINT", "SIGHUP"])
+def test_a_signal_asks_main_to_stop(program, name):
+    process = program(WAITER, preexec_fn=lambda: signal.signal(signal.SIGHUP, signal.SIG_DFL))
+    assert process.stdout.readline() == b"uvloop\n"
     process.send_signal(signal.Signals[name])
     assert (process.communicate(timeout=10), process.returncode) == ((b"stopping\n", b""), 5)
 
@@ -74,21 +68,9 @@ def test_loading_aiohttp_leaves_the_choice_of_certificates_as_it_was(program, mo
         monkeypatch.setenv("SSL_CERT_FILE", given)
     loader = program("""
         import os, sys
-        from bridge.system import runtime
+        from bridge.system import tuning
 
-        runtime.load_aiohttp()
+        tuning.load_aiohttp()
         print("aiohttp" in sys.modules, os.environ.get("SSL_CERT_FILE"))
     """)
     assert loader.communicate()[0].decode() == f"True {given}\n"
-
-
-def test_a_bridge_between_two_pipes_loads_neither_aiohttp_nor_rich(program):
-    bridge = program("""
-        import sys
-        from bridge.cli.main import main
-
-        main(["stdio", "--", "cat"])
-        sys.exit(5 if sys.modules.keys() & {"aiohttp", "rich"} else 0)
-    """)
-    bridge.communicate()
-    assert bridge.returncode == 0

@@ -9,8 +9,8 @@ from collections.abc import Iterator, Sequence
 from bridge import NAME
 from bridge.cli.options import flag
 from bridge.cli.settings.file import ConfigFile
-from bridge.cli.settings.sources import placeholders
 from bridge.config import AccessSettings, FileSettings, ListenerSettings, ServerSettings
+from bridge.config_values import placeholders
 from bridge.protocol.raw import Json
 from bridge.report.secrets import cut_at_secrets
 

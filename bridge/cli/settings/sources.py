@@ -2,7 +2,6 @@
 
 import argparse
 import os
-import re
 from collections.abc import Sequence
 from typing import NamedTuple, TypeVar
 
@@ -10,6 +9,7 @@ from bridge.cli.options import FIELDS, LISTS, ONE_TO_A_LINE, UsageError, flag
 from bridge.cli.settings.layers import Given, Layer, advice, listed, nearest
 from bridge.config import ENV_PREFIX, FileSettings, ListenerSettings, LogSettings, ServerSettings
 from bridge.config_fields import BadSetting, Group
+from bridge.config_values import placeholders
 
 _Group = TypeVar("_Group", bound=Group)
 _VARIABLES = {ENV_PREFIX + name.upper(): name for name in FIELDS if name != "command"}
@@ -110,10 +110,6 @@ class Sources:
             patterns = [pattern for each in denied for pattern in listed(each)]
             merged["deny_tool"] = merged["deny_tool"]._replace(value=patterns)
         return merged
-
-
-def placeholders(written: object) -> list[str]:
-    return re.findall(r"\$\{(?:env:)?(\w+)", str(written))
 
 
 def _read(group: type[_Group], layer: Layer) -> _Group:

@@ -9,7 +9,7 @@ from aiohttp import web
 from bridge.config import MIB, ListenerSettings
 from bridge.front.http.visit import refusal
 from bridge.protocol.errors import INVALID_REQUEST, OverLimit, RpcError
-from bridge.system.runtime import most_files
+from bridge.system.tuning import most_files
 from bridge.timers import Ticker
 
 Handler = Callable[[web.BaseRequest], Awaitable[web.StreamResponse]]

@@ -1,0 +1,55 @@
+"""Imports are nearly all of a start, so a run loads only what it uses."""
+
+import os
+
+import pytest
+
+from tests.config.support import lists
+from tests.kit.client import Client
+from tests.kit.programs import loaded_by
+from tests.kit.words import NEW, OLD
+
+ON_DEMAND = {
+    *("pydantic", "pydantic_core", "rich.console", "difflib", "tomllib", "pyjson5", "prometheus_client", "jinja2"),
+    *("authlib", "joserfc", "cryptography", "filelock", "platformdirs", "truststore", "redis"),
+    *("bridge.cli.check", "bridge.cluster", "bridge.route.tools", "bridge.translate.tasks"),
+    *("bridge.report.masking", "bridge.report.migration"),
+}
+OF_A_LISTENER = {"aiohttp.web", "bridge.front.http", "bridge.auth.served"}
+
+
+@pytest.fixture
+def loaded_by_the_first_list(stage, tmp_path):
+    async def loaded(kind, **settings):
+        lists(server := await stage.server(kind), "echo")
+        stage.bridge(server, **settings)
+        with (timings := tmp_path / "imports").open("wb") as stderr:
+            bridge = await stage.launch("stdio", stderr=stderr, env=os.environ | {"PYTHONPROFILEIMPORTTIME": "1"})
+        client = await Client(OLD, "stdio", bridge).connect()
+        assert [tool["name"] for tool in (await client.calls("tools/list"))["tools"]] == ["echo"]
+        modules = {line.rpartition("|")[2].strip() for line in timings.read_text().splitlines()}
+        await client.close()
+        assert "bridge.front.stdio" in modules
+        return modules
+
+    return loaded
+
+
+@pytest.mark.parametrize(
+    ("server", "settings", "other_transport"),
+    [
+        (NEW, {}, "bridge.upstream.child"),
+        (NEW, {"header": "X-Key: 1", "log_level": "warning"}, "bridge.upstream.child"),
+        (f"{NEW}/stdio", {"env": "KEY=1"}, "aiohttp.client"),
+    ],
+)
+async def test_stdio_loads_only_what_it_uses(loaded_by_the_first_list, server, settings, other_transport):
+    assert await loaded_by_the_first_list(server, **settings) & {*ON_DEMAND, *OF_A_LISTENER, other_transport} == set()
+
+
+async def test_a_number_is_left_to_pydantic(loaded_by_the_first_list):
+    assert "pydantic" in await loaded_by_the_first_list(NEW, call_timeout=60)
+
+
+def test_serve_loads_only_what_it_uses():
+    assert loaded_by("bridge.cli.commands", "bridge.cli.serve") & ON_DEMAND == set()
