@@ -76,14 +76,18 @@ class Exchange:
 
     def start(self, send: Call, request: Request, caller: Caller, holder: Hashable, who: Who | None) -> None:
         """Raises `RpcError` if there is no room for it. Without `who` it goes uncounted."""
-        self._request, self._who = request, who
+        exchanges, self._request, self._who = self._exchanges, request, None if self.id is None else who
         try:
-            self._exchanges.admit(self, request, holder)
+            exchanges.quota.take(holder)
         except RpcError as error:
-            self._count(None, error)
+            if self._who:
+                exchanges.ledger.count(self._who, request, None, error)
             raise
+        exchanges.running.add(self)
+        if "requestState" in request.params:
+            exchanges.retried(request.params["requestState"])
         self.method, self.caller, self._holder, self.over = request.method, caller.id, holder, False
-        self._task = asyncio.create_task(self._run(send, request, caller))
+        self._task = exchanges.loop.create_task(self._run(send, request, caller))
 
     async def _run(self, send: Call, request: Request, caller: Caller) -> None:
         try:
@@ -182,54 +186,49 @@ class Exchange:
 
     def _end(self, response: bytes | None, error: RpcError | None = None, result: Fields | None = None) -> None:
         if not self.over:
-            self.over = True
-            self._count(result, error)
-            self._exchanges.release(self, self._holder)
+            self.over, exchanges = True, self._exchanges
+            if self._who:
+                exchanges.ledger.count(self._who, self._request, result, error)
+            exchanges.release(self, self._holder)
             self.outlet.finish(response, error)
             if self._peer:
                 self._peer.ended(self)
-
-    def _count(self, result: Fields | None, error: RpcError | None) -> None:
-        if self._who and self.id is not None:
-            self._exchanges.ledger.count(self._who, self._request, result, error)
 
 
 class Exchanges:
     """Those of one server."""
 
     def __init__(self, limits: Limits, ledger: Ledger) -> None:
-        self.limits, self.ledger, self._quota = limits, ledger, Quota("requests in flight", limits, "max_calls")
-        ledger.meters["requests_in_flight"] = lambda: self._quota.used
-        self._running: Ticker[Exchange] = Ticker(limits.call_timeout / _TICKS)
+        self.limits, self.ledger, self.quota = limits, ledger, Quota("requests in flight", limits, "max_calls")
+        ledger.meters["requests_in_flight"] = lambda: self.quota.used
+        self.loop = asyncio.get_running_loop()
+        self.running: Ticker[Exchange] = Ticker(limits.call_timeout / _TICKS)
         self._unanswered: TTLCache[int, None] = TTLCache(limits.max_parked, limits.answer_timeout)
         """The calls that an HTTP client is yet to repeat with its answers, by a hash of their state."""
         self._emptied: asyncio.Event | None = None
 
-    def admit(self, exchange: Exchange, request: Request, holder: Hashable) -> None:
-        self._quota.take(holder)
-        self._running.add(exchange)
-        if "requestState" in request.params:
-            self._unanswered.pop(hash(as_string(request.params["requestState"])), None)
-
     def release(self, exchange: Exchange, holder: Hashable) -> None:
-        self._quota.give_back(holder)
-        self._running.members.discard(exchange)
-        if self._emptied and not self._running.members:
+        self.quota.give_back(holder)
+        self.running.members.discard(exchange)
+        if self._emptied and not self.running.members:
             self._emptied.set()
 
     def expect_retry(self, state: Raw) -> None:
         self._unanswered[hash(as_string(state))] = None
 
+    def retried(self, state: Raw) -> None:
+        self._unanswered.pop(hash(as_string(state)), None)
+
     async def drain(self) -> None:
         """Let the calls in flight finish, those between two rounds too, and fail those that take too long."""
         self._emptied = asyncio.Event()
-        for exchange in list(self._running.members):
+        for exchange in list(self.running.members):
             if exchange.method == names.LISTEN:
                 exchange.wind_up()
         with suppress(TimeoutError):
             async with asyncio.timeout(self.limits.drain_timeout):
-                while self._running.members or self._unanswered:
+                while self.running.members or self._unanswered:
                     self._emptied.clear()
                     await self._emptied.wait()
-        for exchange in list(self._running.members):
+        for exchange in list(self.running.members):
             exchange.stop(Interrupted("The bridge shut down during the call"))

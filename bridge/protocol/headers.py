@@ -65,7 +65,7 @@ def decode_value(header: str | None) -> str | None:
 def mirrored(sent: Mapping[str, str]) -> dict[str, str]:
     """The `Mcp-Param-*` headers of a request. The values of a repeated one are joined, as HTTP has it."""
     found: dict[str, str] = {}
-    for name, value in sent.items():
+    for name, value in sent.items() if PARAM_PREFIX in " ".join(sent).lower() else ():
         if (key := name.lower()).startswith(PARAM_PREFIX):
             if not value.isascii():
                 raise RpcError(HEADER_MISMATCH, "An Mcp-Param header holds characters that need Base64")

@@ -2,6 +2,7 @@
 
 A call returns its result or raises `RpcError`. Cancelling its asyncio task cancels it.
 The receiver of a result owns that dict. Nobody changes a request.
+A step that only picks the next one returns that one's awaitable, since each coroutine on the way costs every call.
 """
 
 from collections.abc import Awaitable, Callable, Mapping
@@ -80,7 +81,7 @@ class Audience(Sink, Protocol):
 class Service(Protocol):
     """Stateless: each request describes its client."""
 
-    async def call(self, request: Request, caller: Caller, sink: Sink) -> Fields: ...
+    def call(self, request: Request, caller: Caller, sink: Sink) -> Awaitable[Fields]: ...
 
     async def notify(self, method: str, params: Fields, caller: Caller) -> None: ...
 

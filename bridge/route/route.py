@@ -1,6 +1,6 @@
 """One server, offered as a service to modern clients and as sessions to legacy ones. No front learns its era."""
 
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from functools import partial
 from typing import TYPE_CHECKING
@@ -88,13 +88,16 @@ class Route:
                 return await self._forward.open(hello, caller, audience)
         raise UpstreamFailure("The server answers now as one revision, now as another. --upstream-era can settle it")
 
-    async def call(self, request: Request, caller: Caller, sink: Sink) -> Fields:
+    def call(self, request: Request, caller: Caller, sink: Sink) -> Awaitable[Fields]:
         """Serve a modern request that has been validated."""
         if request.method == names.LISTEN:
-            return await keep_listening(self._send, request, caller, sink)
+            return keep_listening(self._send, request, caller, sink)
         if request.mirrored is not None and (request.mirrored or self._catalog.has_mirrors):
-            request = await self._check_mirrors(request, caller)
-        return await self._send(request, caller, sink)
+            return self._send_checked(request, caller, sink)
+        return self._send(request, caller, sink)
+
+    async def _send_checked(self, request: Request, caller: Caller, sink: Sink) -> Fields:
+        return await self._send(await self._check_mirrors(request, caller), caller, sink)
 
     async def _send(self, request: Request, caller: Caller, sink: Sink) -> Fields:
         failures, searched = 0, False

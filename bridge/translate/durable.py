@@ -110,7 +110,7 @@ class DurableSession:
             await self.on_change()
 
     async def ready(self, caller: Caller) -> Greeting:
-        return (await self._tenure(caller)).session.greeting
+        return (self._current or await self._tenure(caller)).session.greeting
 
     async def _tenure(self, caller: Caller) -> _Tenure:
         while not self._closed:
@@ -128,10 +128,10 @@ class DurableSession:
                     raise
         raise self._last_word("The session has ended")
 
-    async def call(self, request: Request, caller: Caller, sink: Sink) -> Fields:
+    def call(self, request: Request, caller: Caller, sink: Sink) -> Awaitable[Fields]:
         if request.method in _RECORDED:
-            return await self._call_and_record(request, caller, sink)
-        return await self._call(request, caller, sink)
+            return self._call_and_record(request, caller, sink)
+        return self._call(request, caller, sink)
 
     async def _call(self, request: Request, caller: Caller, sink: Sink) -> Fields:
         failures = 0

@@ -30,7 +30,7 @@ from bridge.protocol.message import (
     write_result,
 )
 from bridge.protocol.modern import without_meta_key
-from bridge.protocol.raw import Fields, as_integer, fields, meta_of, raw, with_meta
+from bridge.protocol.raw import Fields, as_integer, fields, meta_of, raw
 from bridge.protocol.revisions import NEWEST
 from bridge.report.trace import tracer
 from bridge.timers import wait_at_most
@@ -47,6 +47,7 @@ class Links:
 
     def __init__(self, settings: ServerSettings) -> None:
         self.settings = settings
+        self.loop = asyncio.get_running_loop()
         self.open: set[Link] = set()
         self.parting = Jobs()
 
@@ -89,18 +90,16 @@ class Link(ABC):
     async def call(self, request: Request, caller: Caller, sink: Sink) -> Fields:
         if self.ended is not None:
             raise SessionLost(self.ended)
-        pending, meta = Pending(request, caller, sink), request.meta
+        pending, meta = Pending(request, caller, sink, self._links.loop), request.meta
         if "progressToken" in meta:
             meta = {**meta, "progressToken": raw(pending.id)}
             if "task" in request.params and not self.revision.modern:
                 self._tasks = self._tasks or LRUCache(_TASKS_WITH_PROGRESS)
                 token = {"progressToken": request.meta["progressToken"].copy()}  # and not the arguments
-                self._tasks[pending.id] = Pending(Request(request.method, {}, token), caller, sink)
+                self._tasks[pending.id] = Pending(Request(request.method, {}, token), caller, sink, self._links.loop)
         self._calls[pending.id] = pending
         try:
-            await self._send_request(
-                write_request(pending.id, request.method, with_meta(request.params, meta)), pending
-            )
+            await self._send_request(write_request(pending.id, request.method, request.params, meta), pending)
             outcome = await pending.reply
         except asyncio.CancelledError:
             if not pending.reply.done() or pending.reply.cancelled():
@@ -204,18 +203,19 @@ class Link(ABC):
         return calls[0] if len(calls) == 1 else None
 
     def _dispatch(self, message: Message, origin: Pending | None) -> None:
-        id = message.id
-        if message.method is None:
-            pending = (origin or self._unread_call(message)) if id is None or id is UNSET else self._find(id, origin)
-            if pending:
-                self._settle(pending, outcome_of(message, pending.request.method), origin)
-        elif id is None or id is UNSET:
-            self._on_notification(message.method, message.params or {}, origin)
+        id = None if message.id is UNSET else message.id
+        if message.method is not None:
+            self._on_request(id, message.method, message.params or {}, origin)
+        elif pending := (origin or self._unread_call(message)) if id is None else self._find(id, origin):
+            self._settle(pending, outcome_of(message, pending.request.method), origin)
+
+    def _on_request(self, id: Id | None, method: str, params: Fields, origin: Pending | None) -> None:
+        if id is None:
+            self._on_notification(method, params, origin)
         elif len(self._questions) >= self._settings.max_questions:
             self._refuse(id, OverLimit("Too many open questions", self._settings.max_questions, "max_questions"))
         elif id not in self._questions:
-            answering = self._answer(id, message.method, message.params or {}, origin)
-            task = self._questions[id] = self._jobs.start(answering)
+            task = self._questions[id] = self._jobs.start(self._answer(id, method, params, origin))
             task.add_done_callback(lambda _: self._forget_question(id, task))
 
     def _unread_call(self, response: Message) -> Pending | None:

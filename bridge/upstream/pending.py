@@ -19,9 +19,9 @@ class Pending:
 
     __slots__ = ("caller", "id", "interrupt", "reply", "request", "sink")
 
-    def __init__(self, request: Request, caller: Caller, sink: Sink) -> None:
+    def __init__(self, request: Request, caller: Caller, sink: Sink, loop: asyncio.AbstractEventLoop) -> None:
         self.id, self.request, self.caller, self.sink = next(_ids), request, caller, sink
-        self.reply: asyncio.Future[Fields | RpcError] = asyncio.get_running_loop().create_future()
+        self.reply: asyncio.Future[Fields | RpcError] = loop.create_future()
         self.interrupt: Callable[[], None] | None = None
         """Stops the waiting on its own connection, should the outcome come by another way."""
 

@@ -1,6 +1,6 @@
 """A legacy server's session: a link that has been through the handshake."""
 
-from collections.abc import Collection
+from collections.abc import Awaitable, Collection
 from contextlib import suppress
 
 from bridge.protocol import names
@@ -25,8 +25,8 @@ class LegacySession:
         with suppress(Rejected):  # some servers know no notifications, and work all the same
             await self.link.notify(names.INITIALIZED, {}, caller)
 
-    async def call(self, request: Request, caller: Caller, sink: Sink) -> Fields:
-        return await self.link.call(request, caller, sink)
+    def call(self, request: Request, caller: Caller, sink: Sink) -> Awaitable[Fields]:
+        return self.link.call(request, caller, sink)
 
     async def notify(self, method: str, params: Fields, caller: Caller) -> None:
         await self.link.notify(method, params, caller)

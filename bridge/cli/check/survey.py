@@ -7,7 +7,7 @@ from bridge.config import ServerSettings
 from bridge.protocol import names
 from bridge.protocol.errors import PeerError, WrongEra
 from bridge.protocol.handshake import Greeting, Hello, implementation, self_description
-from bridge.protocol.interfaces import DEAF, LOCAL_USER, Request, Transport
+from bridge.protocol.interfaces import DEAF, LOCAL_USER, Call, Request, Transport
 from bridge.protocol.raw import Fields, Json, as_array, as_string, fields, raw
 from bridge.protocol.revisions import NEWEST_LEGACY
 from bridge.state.catalog import Catalog
@@ -33,6 +33,7 @@ async def survey(settings: ServerSettings, processes: Processes) -> Survey:
         Hello(NEWEST_LEGACY, _ABLE, implementation(None)),
         Transport.HTTP if settings.url else Transport.STDIO,
     )
+    call: Call
     try:
         try:
             session = await server.open(hello, LOCAL_USER, DEAF)

@@ -36,10 +36,12 @@ class Mount:
             self.handlers = keeper.around(self.handlers, self.keepalive)
 
     def _at_mcp(self, visit: Visit) -> Awaitable[web.StreamResponse]:
-        """An HTTP+SSE client logs in only at the address that the server names as its resource, query aside."""
+        if visit.request.method == hdrs.METH_POST:
+            return self._streamable.post(visit)
+        # An HTTP+SSE client logs in only at the address that the server names as its resource, query aside.
         if visit.request.method == hdrs.METH_GET and visit.request.query_string == SSE_QUERY:
             return self._sse.stream(visit)
-        return self._streamable.handle(visit)
+        return self._streamable.get_or_delete(visit)
 
     async def drain(self) -> None:
         await self.desk.drain()

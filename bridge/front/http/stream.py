@@ -4,7 +4,8 @@ import asyncio
 import time
 from collections import deque
 from collections.abc import Callable
-from typing import NamedTuple
+
+import msgspec
 
 from bridge.config import MIB, Limits
 from bridge.log import log
@@ -18,7 +19,7 @@ _WRITE_BYTES = MIB // 4
 """Taken at a time, so that what a slow reader has not got stays here, where it is counted and can be resumed."""
 
 
-class _Event(NamedTuple):
+class _Event(msgspec.Struct, gc=False):
     number: int
     message: bytes
     expendable: bool
@@ -47,6 +48,7 @@ class Stream:
         "gap",
         "name",
         "on_done",
+        "only_the_response",
         "reader",
         "response",
         "streams",
@@ -62,7 +64,7 @@ class Stream:
         self._taken: asyncio.Event | None = None
         self.reader: asyncio.Transport | None = None
         self.on_done: Callable[[Stream], None] | None = None
-        self.done = self.gap = False
+        self.done = self.only_the_response = self.gap = False
         self.response: bytes | None = None
         self.error: RpcError | None = None
 
@@ -73,10 +75,6 @@ class Stream:
     @property
     def live(self) -> bool:
         return self.open and self.reader is not None
-
-    @property
-    def only_the_response(self) -> bool:
-        return self.done and self._count == (self.response is not None)
 
     @property
     def resumable(self) -> bool:
@@ -108,11 +106,13 @@ class Stream:
 
     def finish(self, response: bytes | None, error: RpcError | None = None) -> None:
         self.done, self.response, self.error = True, response, error
+        self.only_the_response = not self._count
         if response is not None:
             self._add(response, False)
         else:
             self._wake()
-        self._progressed()
+        if self._taken:
+            self._taken.set()
         if self.on_done:
             self.on_done(self)
 
@@ -133,22 +133,19 @@ class Stream:
         if self._silence > 1 and self.streams:
             self._wake()
 
-    async def news(self) -> None:
-        """Until there is something to send, or a keep-alive is due."""
-        if not (self._unsent or self.done):
-            self._silence, self._news = 0, asyncio.get_running_loop().create_future()
-            await self._news
+    def news(self) -> asyncio.Future[None]:
+        """Done when there is something to send, or a keep-alive is due."""
+        self._silence, self._news = 0, asyncio.Future()
+        if self._unsent or self.done:
+            self._news.set_result(None)
+        return self._news
 
     async def room(self) -> None:
         """Until the reader is no longer far behind."""
         while self.backlog > self._limits.max_backlog_bytes and not self.done:
             self._taken = self._taken or asyncio.Event()
+            self._taken.clear()
             await self._taken.wait()
-
-    def _progressed(self) -> None:
-        if self._taken:
-            self._taken.set()
-            self._taken = None
 
     def attach(self, reader: asyncio.Transport | None) -> None:
         """A client that comes back has left its old connection, whether or not that was noticed."""
@@ -179,7 +176,8 @@ class Stream:
         taken = self._unsent[:count]
         del self._unsent[:count]
         self.backlog -= size
-        self._progressed()
+        if self._taken:
+            self._taken.set()
         if self.name and (taken or self._sent):
             self._remember(taken, size)
         return b"".join([write_event(event.message, self._event_id(event.number)) for event in taken])

@@ -32,38 +32,38 @@ class Streamable:
         self._sessions, self._replays = Sessions(desk, keeper, Transport.HTTP), Replays(desk.limits)
         self._priming: Ticker[Stream] = Ticker(min(_PRIMING_SECONDS, desk.limits.keepalive) / 2)
 
-    async def handle(self, visit: Visit) -> web.StreamResponse:
+    async def get_or_delete(self, visit: Visit) -> web.StreamResponse:
         method, id = visit.request.method, visit.request.headers.get(headers.SESSION)
-        if method == hdrs.METH_POST:
-            return await self._post(visit, id)
         if id is None or method not in (hdrs.METH_GET, hdrs.METH_DELETE):
             why = f"This is an MCP endpoint. It takes POST, and GET or DELETE with an {headers.SESSION}"
             raise RpcError(INVALID_REQUEST, why, status=405, headers=[(hdrs.ALLOW, "POST")])
-        session = await self._session(visit, id)
+        if not (session := self._session(visit, id)).last_saw(visit.caller):
+            await self._sessions.admit(session, visit.caller)
         if method == hdrs.METH_GET:
             return await self._get(visit, session)
         self._sessions.end(session)
         return visit.empty(200)
 
-    async def _post(self, visit: Visit, id: str | None) -> web.StreamResponse:
-        parsed = await visit.read(self._desk)
+    async def post(self, visit: Visit) -> web.StreamResponse:
+        parsed, request = await visit.read(self._desk), None
         if isinstance(parsed, Message) and parsed.method is not None:
-            request, version = parsed.request(), visit.request.headers.get(headers.VERSION)
+            request = parsed.request()
             if request.meta and claims_modern(request):
                 return await self._modern(visit, request)
             if request.method == names.INITIALIZE and visit.id is not None:
                 return await self._initialize(visit, parsed)
-            if id is None and (names.VERSION_KEY in request.meta or (version is not None and version not in LEGACY)):
+        if (id := visit.request.headers.get(headers.SESSION)) is None:
+            if request and (names.VERSION_KEY in request.meta or _names_a_newer_revision(visit)):
                 return await self._modern(visit, request)
-        if id is None:
             why = f"No {headers.SESSION} header. Begin with initialize, or describe the client in _meta"
             raise parsed if isinstance(parsed, Malformed) else RpcError(INVALID_REQUEST, why, status=400)
-        try:
-            session = await self._session(visit, id)
-        except Unreachable as error:
-            if visit.id is None:
-                raise
-            return refusal(error, visit.id, visit.headers, error.legacy_status())
+        if not (session := self._session(visit, id)).last_saw(visit.caller):
+            try:
+                await self._sessions.admit(session, visit.caller)
+            except Unreachable as error:
+                if visit.id is None:
+                    raise
+                return refusal(error, visit.id, visit.headers, error.legacy_status())
         return await self._legacy(visit, session, parsed)
 
     async def _modern(self, visit: Visit, request: Request) -> web.StreamResponse:
@@ -108,20 +108,15 @@ class Streamable:
             if stream.error or not stream.done:
                 self._sessions.end(session)
 
-    async def _session(self, visit: Visit, id: str) -> HttpSession:
+    def _session(self, visit: Visit, id: str) -> HttpSession:
         session = self._sessions.find(id)
-        version = visit.request.headers.get(headers.VERSION)
-        if version is not None and version not in LEGACY:
+        if _names_a_newer_revision(visit):
             why = f"In a session, {headers.VERSION} must be one of {', '.join(LEGACY)}"
             raise RpcError(INVALID_REQUEST, why, status=400)
-        if not session.last_saw(visit.caller):
-            await self._sessions.admit(session, visit.caller)
         return session
 
     async def _legacy(self, visit: Visit, session: HttpSession, parsed: Parsed | list[Parsed]) -> web.StreamResponse:
-        asks = (
-            any(request_id(each) is not None for each in parsed) if isinstance(parsed, list) else visit.id is not None
-        )
+        asks = visit.id is not None or (isinstance(parsed, list) and _has_a_request(parsed))
         stream, view = Stream(self._limits, streams=visit.takes_events and asks), session.conversation.session
         primed = view is not None and view.revision.has(Feature.EMPTY_EVENTS)
         stream.reader = visit.request.transport  # so that a question which waits for a call can ride this one
@@ -133,7 +128,7 @@ class Streamable:
             raise
         finally:
             session.idle.touch()
-        if (whole := visit.at_once(stream, _legacy_status(stream))) is not None:
+        if (whole := visit.at_once(stream, _legacy_status(stream, stream.error) if stream.error else 200)) is not None:
             return whole
         if stream.done and not stream.backlog:  # cancelled, so an event id would bring its client back for nothing
             return await visit.pump(stream)
@@ -204,9 +199,16 @@ class Streamable:
         self._sessions.close()
 
 
-def _legacy_status(stream: Stream) -> int:
-    if (error := stream.error) is None:
-        return 200
+def _names_a_newer_revision(visit: Visit) -> bool:
+    version = visit.request.headers.get(headers.VERSION)
+    return version is not None and version not in LEGACY
+
+
+def _has_a_request(batch: list[Parsed]) -> bool:
+    return any(request_id(each) is not None for each in batch)
+
+
+def _legacy_status(stream: Stream, error: RpcError) -> int:
     # With no response to hold the error, only the status can say that a message was not taken.
     if isinstance(error, Malformed) or (stream.response is None and isinstance(error, OverLimit)):
         return error.status or 400

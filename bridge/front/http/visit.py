@@ -7,7 +7,9 @@ from functools import lru_cache
 from typing import Protocol
 
 from aiohttp import hdrs, web
+from aiohttp.abc import AbstractStreamWriter
 from aiohttp.http import HttpProcessingError
+from msgspec import UNSET
 from multidict import CIMultiDict, CIMultiDictProxy
 
 from bridge.front.desk import Desk
@@ -17,7 +19,7 @@ from bridge.protocol.errors import INVALID_REQUEST, PARSE_ERROR, RpcError
 from bridge.protocol.framing import COMMENT
 from bridge.protocol.headers import EVENT_STREAM, JSON, LAST_EVENT
 from bridge.protocol.interfaces import Caller
-from bridge.protocol.message import EDGE, Id, Malformed, Parsed, from_client, write_error
+from bridge.protocol.message import EDGE, Id, Message, Parsed, from_client, write_error
 from bridge.report.trace import tracer
 from bridge.timers import Ticker
 
@@ -41,8 +43,8 @@ def _accepted(accept: str) -> tuple[bool, bool]:
 
 def request_id(parsed: Parsed) -> Id | None:
     """None unless a response is owed. The id of an answer is the bridge's, and means nothing among the client's."""
-    asks = not parsed.is_response if isinstance(parsed, Malformed) else parsed.method is not None
-    return parsed.id if asks and isinstance(parsed.id, int | str) else None
+    asks = parsed.method is not None if isinstance(parsed, Message) else not parsed.is_response
+    return parsed.id if asks and parsed.id is not UNSET else None
 
 
 def last_event(visit: "Visit") -> tuple[bytes, int | None]:
@@ -63,16 +65,19 @@ def refusal(
 
 
 class _LargeResponse(web.Response):
-    """aiohttp holds a connection's last response until its next request, which may be an hour away."""
+    async def prepare(self, request: web.BaseRequest) -> AbstractStreamWriter | None:
+        if writer := await super().prepare(request):
+            writer.send_headers()  # by themselves, or the body would be copied behind them
+        return writer
 
     async def write_eof(self, data: bytes = b"") -> None:
         await super().write_eof(data)
-        self.body = None
+        self.body = None  # aiohttp holds a connection's last response until its next request, an hour later perhaps
 
 
 def _json(body: bytes, status: int, headers: list[tuple[str, str]]) -> web.Response:
     kind = _LargeResponse if len(body) > _SMALL_BYTES else web.Response
-    return kind(body=body, status=status, headers=CIMultiDict([(hdrs.CONTENT_TYPE, JSON), *headers]))
+    return kind(body=body, status=status, headers=[(hdrs.CONTENT_TYPE, JSON), *headers])
 
 
 class Head(Protocol):
@@ -145,12 +150,13 @@ class Visit:
 
     async def _receive(self, limit: int) -> tuple[bytes, bool]:
         request, content = self._http, self._http.content
-        if not content.is_eof():
-            awaits_consent = request.headers.get(hdrs.EXPECT, "").lower() == "100-continue"
-            if (request.content_length or 0) > limit:
-                return b"" if awaits_consent else await content.read(EDGE), False
-            if awaits_consent and request.transport:
-                request.transport.write(b"HTTP/1.1 100 Continue\r\n\r\n")
+        if content.is_eof() and content.total_bytes <= limit:
+            return content.read_nowait(), True
+        awaits_consent = request.headers.get(hdrs.EXPECT, "").lower() == "100-continue" and not content.is_eof()
+        if (request.content_length or 0) > limit:
+            return b"" if awaits_consent else await content.read(EDGE), False
+        if awaits_consent and request.transport:
+            request.transport.write(b"HTTP/1.1 100 Continue\r\n\r\n")
         parts, size = [], 0
         while not content.at_eof():
             parts.append(chunk := await content.readany())

@@ -18,7 +18,7 @@ from bridge.protocol.errors import (
 )
 from bridge.protocol.interfaces import Caller, Request, Sink
 from bridge.protocol.modern import severity
-from bridge.protocol.raw import Fields, as_string, encode
+from bridge.protocol.raw import Fields, encode
 from bridge.translate.reverse.client import Client
 
 _GATHER_SECONDS = 0.02
@@ -28,7 +28,7 @@ _NO_MODERN_FORM = frozenset({names.ELICITATION_COMPLETE, names.ACKNOWLEDGED, nam
 
 
 def severity_of(request: Request) -> int | None:
-    return names.SEVERITY.get(as_string(request.meta.get(names.LEVEL_KEY)) or "")
+    return severity(request.meta[names.LEVEL_KEY]) if names.LEVEL_KEY in request.meta else None
 
 
 class Question:

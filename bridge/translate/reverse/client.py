@@ -1,12 +1,13 @@
 """A modern client, as its requests describe it."""
 
+from functools import lru_cache
 from typing import NamedTuple
 
-from cachetools import LRUCache
+from msgspec import Raw
 
 from bridge.protocol import names
 from bridge.protocol.handshake import Hello
-from bridge.protocol.raw import Fields, Json, canonical
+from bridge.protocol.raw import NULL, Fields, Json, canonical
 from bridge.protocol.revisions import NEWEST_LEGACY
 from bridge.translate.context import Context
 
@@ -28,19 +29,16 @@ class Clients:
 
     def __init__(self, context: Context) -> None:
         self._context = context
-        self._known: LRUCache[tuple[bytes, bytes, bytes], Client] = LRUCache(1024)
+        self._recall = lru_cache(1024)(self._read)
 
     def of(self, meta: Fields) -> Client:
-        key = (
-            bytes(meta[names.CAPABILITIES_KEY]),
-            bytes(meta.get(names.CLIENT_KEY, b"")),
-            bytes(meta[names.VERSION_KEY]),
-        )
-        if (client := self._known.get(key)) is None:
-            hello = Hello.from_meta(meta)
-            told = self._context.declare(hello, NEWEST_LEGACY)
-            can_answer = any(name in told for name in ("elicitation", "sampling", "roots"))
-            client = Client(hello, told, hello.info["name"], canonical([hello.revision.name, told]), can_answer)
-            if sum(map(len, key)) <= _REMEMBERED_BYTES:
-                self._known[key] = client
-        return client
+        capabilities, info = bytes(meta[names.CAPABILITIES_KEY]), bytes(meta.get(names.CLIENT_KEY, NULL))
+        read = self._recall if len(capabilities) + len(info) <= _REMEMBERED_BYTES else self._read
+        return read(capabilities, info, bytes(meta[names.VERSION_KEY]))
+
+    def _read(self, capabilities: bytes, info: bytes, version: bytes) -> Client:
+        described = {names.CAPABILITIES_KEY: capabilities, names.CLIENT_KEY: info, names.VERSION_KEY: version}
+        hello = Hello.from_meta({key: Raw(value) for key, value in described.items()})
+        told = self._context.declare(hello, NEWEST_LEGACY)
+        can_answer = any(name in told for name in ("elicitation", "sampling", "roots"))
+        return Client(hello, told, hello.info["name"], canonical([hello.revision.name, told]), can_answer)

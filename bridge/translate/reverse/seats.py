@@ -1,7 +1,7 @@
 """Who shares which legacy session."""
 
 import asyncio
-from collections.abc import Hashable, Iterable
+from collections.abc import Awaitable, Hashable, Iterable
 
 from bridge.protocol import names
 from bridge.protocol.convert.shapes import ROOT_LIST
@@ -75,12 +75,15 @@ class Seat:
         if not self.guests and (self.owner is None or not self.lanes):
             self.close()
 
-    async def lane_for(self, call: HeldCall) -> Lane:
+    def lane_for(self, call: HeldCall) -> Awaitable[Lane]:
         """An open session for this call, to be given back."""
-        habit, caller, alone = self._seats.habit, call.caller, self._pooled and call.may_ask
-        if not (call.may_ask and "roots" in call.client.capabilities) or not self._roots_may_matter(call):
-            return await self.borrow(caller, alone)
-        if habit.keeps_roots is None:
+        alone = self._pooled and call.may_ask
+        if call.may_ask and "roots" in call.client.capabilities and self._roots_may_matter(call):
+            return self._lane_with_roots(call, call.caller, alone)
+        return self.borrow(call.caller, alone)
+
+    async def _lane_with_roots(self, call: HeldCall, caller: Caller, alone: bool) -> Lane:
+        if self._seats.habit.keeps_roots is None:
             lane = await self.borrow(caller)
             try:
                 await lane.roots.observe(lane.session.call, caller)
@@ -103,8 +106,8 @@ class Seat:
             len(self.lanes) > 1 or any(lane.roots.may_be_kept_for(call) for lane in self.lanes)
         )
 
-    async def borrow(self, caller: Caller, alone: bool = False) -> Lane:
-        return await self._prepare(self._choose(caller, alone, None), caller, alone)
+    def borrow(self, caller: Caller, alone: bool = False) -> Awaitable[Lane]:
+        return self._prepare(self._choose(caller, alone, None), caller, alone)
 
     def _choose(self, caller: Caller, alone: bool, roots: bytes | None) -> Lane:
         unbound = spoilt = None

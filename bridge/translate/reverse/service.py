@@ -1,31 +1,28 @@
 """What a modern client takes for a stateless server, where the server has sessions."""
 
 import asyncio
+from collections.abc import Awaitable
 from contextlib import suppress
 
 from bridge.protocol import names
-from bridge.protocol.convert.questions import convert_question, required_capability
 from bridge.protocol.convert.results import convert_result
 from bridge.protocol.errors import (
-    INTERNAL_ERROR,
-    URL_REQUIRED,
     Interrupted,
     OverLimit,
     PeerError,
-    RpcError,
     SessionLost,
     WrongEra,
-    missing_capability,
     modern_form,
 )
 from bridge.protocol.interests import Interests, changing_lists
 from bridge.protocol.interfaces import DEAF, Caller, Request, Sink
 from bridge.protocol.modern import SUPPORTED, dress, legacy_request, own_request
-from bridge.protocol.raw import TRUE, Fields, as_array, as_object, as_string, fields, given, without
+from bridge.protocol.raw import TRUE, Fields, fields, given, without
 from bridge.state.sealing import Seal
 from bridge.translate.context import Context
 from bridge.translate.reverse.call import HeldCall
 from bridge.translate.reverse.client import Client, Clients
+from bridge.translate.reverse.consent import after_consent
 from bridge.translate.reverse.lane import Lane
 from bridge.translate.reverse.listeners import Listener
 from bridge.translate.reverse.parking import Parking, Runner
@@ -47,12 +44,12 @@ class Reverse:
         """Whether it answers a question of this bridge, and so must come here whatever the server has become."""
         return "requestState" in request.params and self._parking.issued(request)
 
-    async def call(self, request: Request, caller: Caller, sink: Sink) -> Fields:
+    def call(self, request: Request, caller: Caller, sink: Sink) -> Awaitable[Fields]:
         client = self._clients.of(request.meta)
         if request.method in names.MAY_ASK and given(request.params, "requestState"):
-            return await self._resume(request, caller, client, sink)
+            return self._resume(request, caller, client, sink)
         call = HeldCall(request, caller, client, sink)
-        return await (self._parking.begin(call, self._run) if call.may_ask else self._run(call))
+        return self._parking.begin(call, self._run) if call.may_ask else self._run(call)
 
     async def in_rounds(self, run: Runner, request: Request, caller: Caller) -> Fields:
         """For other work than a legacy server's call. The questions that it puts become round trips all the same."""
@@ -110,7 +107,10 @@ class Reverse:
             await lane.lower_level(call.severity, call.caller)
         lane.enter(call)
         try:
-            result = await self._with_consent(request, call, lane)
+            try:
+                result = await lane.session.call(request, call.caller, call)
+            except PeerError as refusal:
+                result = await after_consent(refusal, lane.session.call, request, call, self._context)
         except BaseException as error:
             lane.leave(call, cancelled=not isinstance(error, PeerError))
             raise
@@ -119,31 +119,6 @@ class Reverse:
             self._context.catalog.learn(request, call.caller, result)
         result.pop("resultType", None)  # from a legacy server it means nothing
         return convert_result(request.method, result, call.client.hello.revision, self._context.ledger.lost)
-
-    async def _with_consent(self, request: Request, call: HeldCall, lane: Lane) -> Fields:
-        """Error -32042 refuses a call until the user has opened some pages, and asks for the call again after that."""
-        for rounds_left in range(self._settings.max_rounds, -1, -1):
-            try:
-                return await lane.session.call(request, call.caller, call)
-            except PeerError as error:
-                if error.code != URL_REQUIRED or request.method not in names.MAY_ASK:
-                    raise
-                if rounds_left:
-                    await self._ask_consent(error, call)
-        raise OverLimit("The server asks for too many rounds of input", self._settings.max_rounds, "max_rounds")
-
-    async def _ask_consent(self, refusal: PeerError, call: HeldCall) -> None:
-        listed = as_array((as_object(refusal.data) or {}).get("elicitations")) or []
-        pages = [(as_object(page) or {}) | fields(mode="url") for page in listed[: self._settings.max_questions]]
-        if not pages:
-            raise refusal
-        if required := required_capability(names.ELICIT, pages[0], call.client.capabilities):
-            raise missing_capability(required)
-        revision, lost = call.client.hello.revision, self._context.ledger.lost
-        asked = [convert_question(names.ELICIT, page, revision, lost)[0] for page in pages]
-        answers = await asyncio.gather(*(call.put(names.ELICIT, params) for params in asked))
-        if any(as_string(answer.get("action")) != "accept" for answer in answers):
-            raise RpcError(INTERNAL_ERROR, f"The user did not agree to open the server's page: {refusal.message}")
 
     async def _listen(self, call: HeldCall, seat: Seat) -> Fields:
         wanted, caller, most = Interests.read(call.request.params), call.caller, self._settings.max_subscriptions

@@ -9,7 +9,7 @@ from bridge.protocol import names
 from bridge.protocol.errors import SessionLost, Unreachable
 from bridge.protocol.framing import LineReader, TooLong, write_line
 from bridge.protocol.interfaces import Audience, Caller, Pairs, Transport
-from bridge.protocol.message import Message, from_server
+from bridge.protocol.message import EDGE, Id, Message, from_server
 from bridge.protocol.modern import severity
 from bridge.protocol.raw import Fields
 from bridge.report.trace import tracer
@@ -101,22 +101,22 @@ class ChildLink(Link):
                 self._on_noise(line)
 
     def _on_line(self, line: bytes) -> bool:
-        if b'"jsonrpc"' in line:
+        if b'"jsonrpc"' in line[-EDGE:] or b'"jsonrpc"' in line:  # the TypeScript SDK writes it after the result
             return self._receive(line)
         # A structured log has fields named `method` and `error` too. Only an open call's id sets a response apart.
         message = from_server(line)
         is_reply = isinstance(message, Message) and message.method is None and self._find(message.id) is not None
         return is_reply and self._receive(line)
 
-    def _dispatch(self, message: Message, origin: Pending | None) -> None:
-        if message.method is None or not self._is_echo(message):
-            super()._dispatch(message, origin)
+    def _on_request(self, id: Id | None, method: str, params: Fields, origin: Pending | None) -> None:
+        if not self._is_echo(id, method):
+            super()._on_request(id, method, params, origin)
 
-    def _is_echo(self, message: Message) -> bool:
+    def _is_echo(self, id: Id | None, method: str) -> bool:
         """A terminal, or a server that prints what it reads, gives the bridge its own words back."""
-        if pending := self._find(message.id):
-            return message.method == pending.request.method != names.PING
-        return message.method == names.INITIALIZED
+        if pending := self._find(id):
+            return method == pending.request.method != names.PING
+        return method == names.INITIALIZED
 
     def _on_noise(self, line: bytes) -> None:
         # A banner with no line end of its own runs into the next message.

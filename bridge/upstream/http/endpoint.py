@@ -52,7 +52,7 @@ class Endpoint:
         self._settings = settings
         self.name = str(self.url.origin())
         """Safe to show, where a path or a query may hold a secret."""
-        self._headers: dict[str, str] = {hdrs.USER_AGENT: USER_AGENT}
+        self._headers: dict[str, str] = {}
         if given.user or given.password:
             self._headers[hdrs.AUTHORIZATION] = aiohttp.encode_basic_auth(given.user or "", given.password or "")
         self._configured = configured_headers(settings)
@@ -62,9 +62,12 @@ class Endpoint:
         logs_in = settings.login not in (None, "off") and not self._key
         self._bearer = Bearer(settings, self._network, self.patience) if logs_in else None
         self._accepted: TTLCache[str, bool] = TTLCache(settings.max_sessions, _ACCEPTED_SECONDS)
+        self._renewed: TTLCache[str, bool] = TTLCache(settings.max_sessions, _ACCEPTED_SECONDS / 60)
+        """Those just written there. A write costs ten times a look, and would come with every call."""
         self._client = aiohttp.ClientSession(
             # Open streams hold connections, so a pool limit would make calls wait for ever.
             connector=aiohttp.TCPConnector(limit=0, keepalive_timeout=_IDLE_SECONDS, socket_factory=_probing_socket),
+            headers={hdrs.USER_AGENT: USER_AGENT},
             cookie_jar=aiohttp.DummyCookieJar(),
             # Unlike `sock_connect`, it also covers the look-up of the name and a proxy's answer.
             timeout=aiohttp.ClientTimeout(total=None, connect=settings.connect_timeout),
@@ -76,7 +79,8 @@ class Endpoint:
         return caller.credential in self._accepted
 
     def accept(self, caller: Caller) -> None:
-        self._accepted[caller.credential] = True
+        if caller.credential not in self._renewed:
+            self._accepted[caller.credential] = self._renewed[caller.credential] = True
 
     async def request(
         self,
@@ -148,6 +152,7 @@ class Endpoint:
         response.release()
         if response.status in AUTH_STATUSES:
             self._accepted.pop(caller.credential, None)
+            self._renewed.pop(caller.credential, None)
             self.has_challenged = True
         if response.status == 401 and self._key and (hdrs.AUTHORIZATION in self._configured or not caller.headers):
             # Its challenge would send the client to log in, for a token that the key displaces.

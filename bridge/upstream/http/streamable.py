@@ -2,6 +2,7 @@
 
 import asyncio
 import time
+from collections.abc import Awaitable
 from contextlib import suppress
 
 from aiohttp import ClientResponse
@@ -39,12 +40,14 @@ class StreamableLink(StatefulLink):
         self._without_stream: set[Pending] = set()
         """The calls that got a 202, and whose response is to come on the GET stream."""
 
-    async def _request(self, method: str, sent: dict[str, str], body: bytes | None, caller: Caller) -> ClientResponse:
+    def _request(
+        self, method: str, sent: dict[str, str], body: bytes | None, caller: Caller
+    ) -> Awaitable[ClientResponse]:
         if self._session is not None:
             sent[headers.SESSION] = self._session
         if not self.revision.modern and self.revision.has(Feature.VERSION_HEADER):
             sent[headers.VERSION] = self.revision.name
-        return await self._endpoint.request(method, sent, body, caller, self._cookies)
+        return self._endpoint.request(method, sent, body, caller, self._cookies)
 
     async def _send(self, data: bytes, caller: Caller | None = None) -> None:
         response = await self._request("POST", dict(POST_HEADERS), data, sender := caller or self._caller)
