@@ -76,9 +76,9 @@ class Route:
         session = await self._server.open(hello, caller, audience)
         if not runs_tasks(session.greeting.capabilities, session.greeting.revision):
             return session
-        from bridge.translate.tasks.tools import TaskTools
+        from bridge.translate.tasks.hiding import HidingSession
 
-        return TaskTools(session)
+        return HidingSession(session)
 
     async def _open(self, hello: Hello, caller: Caller, audience: Audience) -> Session:
         for _ in range(2):

@@ -23,13 +23,13 @@ from bridge.translate.context import Context
 from bridge.translate.tasks import wire
 from bridge.translate.tasks.dispatch import Dispatcher
 from bridge.translate.tasks.following import Follower, Host
+from bridge.translate.tasks.hiding import HidingSession
 from bridge.translate.tasks.ownership import Ownership
 from bridge.translate.tasks.registry import Claim, Registry
 from bridge.translate.tasks.task import Task
-from bridge.translate.tasks.tools import TaskTools
 
 
-class TaskSession(TaskTools):
+class TaskSession(HidingSession):
     def __init__(
         self,
         context: Context,

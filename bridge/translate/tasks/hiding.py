@@ -10,7 +10,7 @@ from bridge.protocol.raw import TRUE, Fields, as_string, without
 from bridge.state.catalog import Catalog
 
 
-class TaskTools:
+class HidingSession:
     def __init__(self, session: Session) -> None:
         self._session, self.greeting = session, session.greeting
         self._catalog = Catalog()
