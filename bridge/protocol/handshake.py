@@ -40,7 +40,7 @@ def _read(shape: type[_Shape], data: bytes, fault: Callable[[str], RpcError]) ->
     known, source = shape.__struct_fields__, as_object(data) or {}
     try:
         parsed = convert({key: load(source[key]) for key in known if key in source}, shape)
-    except ValueError as error:  # a wrong type, or a number of thousands of digits
+    except ValueError as error:
         raise fault(str(error)) from None
     return parsed, without(source, *known)
 

@@ -2,7 +2,7 @@
 
 import base64
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, NamedTuple
 
 from msgspec import Raw
@@ -78,6 +78,8 @@ class Mirror(NamedTuple):
 
     header: str
     path: tuple[str, ...]
+    lookalikes: frozenset[str] = frozenset()
+    """The schema's own names that differ only in case from one on the path."""
 
 
 def read_mirrors(input_schema: Raw | None) -> tuple[Mirror, ...]:
@@ -85,7 +87,7 @@ def read_mirrors(input_schema: Raw | None) -> tuple[Mirror, ...]:
     if input_schema is None or _ANNOTATION.encode() not in bytes(input_schema):
         return ()
     mirrors: dict[str, Mirror] = {}
-    for schema, path in _annotated(load(input_schema), ()):
+    for schema, path in _annotated(root := load(input_schema), ()):
         name, kind = schema[_ANNOTATION], schema.get("type")
         kinds = [each for each in kind if each != "null"] if isinstance(kind, list) else [kind]
         if not path:
@@ -96,8 +98,19 @@ def read_mirrors(input_schema: Raw | None) -> tuple[Mirror, ...]:
             raise ValueError("an annotated property is not a string, an integer or a boolean")
         if name.lower() in mirrors:
             raise ValueError("two annotations name one header")
-        mirrors[name.lower()] = Mirror(f"Mcp-Param-{name}", path)
+        mirrors[name.lower()] = Mirror(f"Mcp-Param-{name}", path, frozenset(_declared_lookalikes(root, path)))
     return tuple(mirrors.values())
+
+
+def _lookalikes(keys: Iterable[str], name: str) -> list[str]:
+    """Some JSON decoders ignore case, and would read any of these as the name."""
+    return [key for key in keys if key != name and key.casefold() == name.casefold()]
+
+
+def _declared_lookalikes(schema: Any, path: tuple[str, ...]) -> Iterator[str]:
+    for name in path:
+        yield from _lookalikes(schema["properties"], name)
+        schema = schema["properties"][name]
 
 
 def _annotated(schema: Any, path: tuple[str, ...] | None) -> Iterator[tuple[dict[str, Any], tuple[str, ...] | None]]:
@@ -150,9 +163,17 @@ def unequal_header(sent: Mapping[str, str], request: Request, mirrors: tuple[Mir
     params = dict(request.params)
     for each in mirrors:
         argument = _argument(params, ("arguments", *each.path))
-        if not _stands_for(sent.get(each.header.lower()), argument):
+        if not _stands_for(sent.get(each.header.lower()), argument) or _has_second_reading(params, each):
             return each.header
     return None
+
+
+def _has_second_reading(holder: Fields, mirror: Mirror) -> bool:
+    for name in ("arguments", *mirror.path):
+        if not mirror.lookalikes.issuperset(_lookalikes(holder, name)):
+            return True
+        holder = as_object(holder.get(name)) or {}
+    return False
 
 
 def _stands_for(header: str | None, argument: Raw | None) -> bool:

@@ -117,9 +117,9 @@ def legacy_request(request: Request) -> Request:
 
 
 def own_request(method: str, beside: Request, params: Fields | None = None) -> Request:
-    """A request that the bridge makes in the name of another request's client."""
+    """A request that the bridge makes in the name of another request's client. It does not keep that one alive."""
     keys = (names.VERSION_KEY, names.CAPABILITIES_KEY, names.CLIENT_KEY)
-    return Request(method, params or {}, {key: beside.meta[key] for key in keys if key in beside.meta})
+    return Request(method, params or {}, {key: beside.meta[key].copy() for key in keys if key in beside.meta})
 
 
 def severity(level: Raw | None) -> int:

@@ -67,7 +67,15 @@ def as_integer(value: Raw | None) -> int | None:
 
 def load(value: Raw | bytes | None) -> Any:
     """The whole value. Fractions stay `Raw`, so that they are written back digit for digit."""
-    return None if value is None else _value(value)
+    if value is None:
+        return None
+    try:
+        return _value(value)
+    except msgspec.ValidationError:  # msgspec takes no integer of over 4,300 digits, and has no hook for one
+        import json
+
+        valid = msgspec.json.decode(value, type=Raw)
+        return json.loads(bytes(valid), parse_float=Raw, parse_int=Raw)
 
 
 def canonical(value: object) -> bytes:

@@ -44,6 +44,11 @@ def test_structured_output_is_repeated_as_text(revision, other):
     assert converted == {"content": [text(other), text('{"a": 1}')], "structuredContent": {"a": 1}}
 
 
+def test_text_that_breaks_off_after_a_vast_integer_holds_no_value():
+    sent = {"content": [text('{"a":' + "1" * 5000 + ",")], "structuredContent": {"a": 1}}
+    assert call(sent, NOV24)["content"][1:] == [text('{"a": 1}')]
+
+
 @pytest.mark.parametrize("held", ['{"a": 1, "b": "\\u00e9"}', '\n{\n  "b": "é",\n  "a": 1\n}'])
 def test_text_that_already_holds_the_value_is_enough(held):
     sent = {"content": [text("Done"), text(held)], "structuredContent": {"a": 1, "b": "é"}}

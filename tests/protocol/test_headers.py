@@ -73,3 +73,20 @@ def test_a_header_must_equal_its_argument(argument, header, equal):
     request = Request("tools/call", {"arguments": Raw(b'{"region":%s}' % argument)}, {})
     sent = {} if header is None else {"mcp-param-region": header}
     assert unequal_header(sent, request, REGION) == (None if equal else "Mcp-Param-Region")
+
+
+@pytest.mark.parametrize(
+    ("params", "header", "equal"),
+    [
+        ({"arguments": {"at": {"region": "eu", "Region": "its own property"}}}, "eu", True),
+        ({"arguments": {"at": {"region": "eu", "REGION": "us"}}}, "eu", False),
+        ({"arguments": {"at": {"REGION": "us"}}}, None, False),
+        ({"arguments": {"at": {"region": "eu"}, "At": {"region": "us"}}}, "eu", False),
+        ({"Arguments": {"at": {"region": "us"}}}, None, False),
+    ],
+)
+def test_an_argument_that_a_server_could_read_in_another_case_is_unequal(params, header, equal):
+    mirrors = read_mirrors(raw({"properties": {"at": {"properties": {"region": ANNOTATED, "Region": {}}}}}))
+    sent = {} if header is None else {"mcp-param-region": header}
+    request = Request("tools/call", {key: raw(value) for key, value in params.items()}, {})
+    assert unequal_header(sent, request, mirrors) == (None if equal else "Mcp-Param-Region")

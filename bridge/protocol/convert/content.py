@@ -2,7 +2,6 @@
 
 from hashlib import sha256
 
-import msgspec
 from msgspec import Raw
 
 from bridge import NAME
@@ -90,5 +89,5 @@ def _among(texts: list[str], value: Raw) -> bool:
 def _normal(text: str) -> bytes | None:
     try:
         return canonical(Raw(text))
-    except (msgspec.DecodeError, RecursionError):
+    except (ValueError, RecursionError):
         return None
