@@ -9,10 +9,10 @@ from ipaddress import IPv4Address, IPv6Address, ip_address
 
 from yarl import URL
 
-Address = IPv4Address | IPv6Address
+_Ip = IPv4Address | IPv6Address
 
 
-def plain_address(host: str) -> Address | None:
+def plain_address(host: str) -> _Ip | None:
     """None for a name that needs looking up."""
     name = host.lower().removesuffix(".")
     try:
@@ -25,7 +25,7 @@ def is_loopback(host: str) -> bool:
     return (address := plain_address(host)) is not None and address.is_loopback
 
 
-def address_of(url: URL) -> Address | None:
+def address_of(url: URL) -> _Ip | None:
     """In any form that a resolver takes, such as 0x7f.1 or ::ffff:127.0.0.1."""
     host = (url.host or "").rstrip(".")
     with suppress(OSError, ValueError):

@@ -7,7 +7,6 @@ import sys
 import urllib.request
 from contextlib import suppress
 from functools import cache, cached_property, lru_cache
-from typing import NamedTuple
 
 import aiohttp
 from multidict import CIMultiDict
@@ -22,14 +21,11 @@ USER_AGENT = f"{NAME}/{__version__}"
 TRANSPORT_ERRORS = (aiohttp.ClientError, aiohttp.http.HttpProcessingError, OSError)
 CONNECT_ERRORS = (aiohttp.ClientConnectorError, aiohttp.ConnectionTimeoutError, aiohttp.ClientHttpProxyError)
 """After these, nothing of the request has left."""
+HEADER_BYTES = 2**16
+"""For one header of a response. A gateway's cookie or policy can be longer than aiohttp allows."""
 _MOST_WAYS = 64
 ADDRESS_FIX = "Check that the server is running, and the host and port in its URL"
 _PROXY_FIX = "Check HTTPS_PROXY and HTTP_PROXY, or add the host to NO_PROXY"
-
-
-class Way(NamedTuple):
-    proxy: URL | None
-    tls: ssl.SSLContext | bool
 
 
 class Network:
@@ -38,9 +34,10 @@ class Network:
         self.way_to = lru_cache(_MOST_WAYS)(self._way_to)
         """Decided once for each address. aiohttp's `trust_env` would decide for each request, in a thread."""
 
-    def _way_to(self, url: URL) -> Way:
+    def _way_to(self, url: URL) -> tuple[URL | None, ssl.SSLContext | bool]:
+        """The proxy, and whom TLS trusts."""
         proxy = proxy_for(url)
-        return Way(proxy, self._tls if "https" in (url.scheme, proxy and proxy.scheme) else True)
+        return proxy, self._tls if "https" in (url.scheme, proxy and proxy.scheme) else True
 
     @cached_property
     def _tls(self) -> ssl.SSLContext:

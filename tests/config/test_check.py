@@ -141,7 +141,11 @@ async def test_an_address_that_answers_with_something_else(aiohttp_raw_server, s
     assert fix in line
 
 
-async def test_a_protected_server_that_advertises_another_address(aiohttp_raw_server):
+@pytest.mark.parametrize(
+    ("words", "obstacle"),
+    [([], "does not register clients by itself"), (["--client-id=app"], "no login for a browser")],
+)
+async def test_a_protected_server_that_advertises_another_address(aiohttp_raw_server, words, obstacle):
     async def protected(request):
         origin = str(request.url.origin())
         if "oauth-protected-resource" in request.path:
@@ -151,11 +155,11 @@ async def test_a_protected_server_that_advertises_another_address(aiohttp_raw_se
         return web.Response(status=401, headers={"WWW-Authenticate": "Bearer"})
 
     url = (await aiohttp_raw_server(protected)).make_url("/mcp")
-    ended = await run("check", "--public-url", "https://mcp.example", url)
+    ended = await run("check", "--public-url", "https://mcp.example", *words, url)
     assert ended.code == 1
     assert f"Run: mcp-compat-bridge login {url}" in ended.err
     assert f"advertises the resource {url}, so clients of https://mcp.example/mcp will not log in" in ended.out
-    assert "does not register clients by itself" in ended.out
+    assert obstacle in ended.out
 
 
 async def test_each_server_of_a_file_has_its_own_verdict(saved):

@@ -129,6 +129,26 @@ async def test_unfit_metadata_is_named_and_opens_no_tab(
     assert person.tabs == []
 
 
+@pytest.mark.parametrize(("path", "said"), [("", "PKCE"), ("/tenant", "another issuer")])
+async def test_only_an_issuer_with_no_path_may_differ_by_a_slash(protected, greets, issuer, path, said):
+    async def describe(request):
+        return web.json_response(issuer.describe())
+
+    (await protected()).guard.metadata = {"authorization_servers": [f"{issuer.url}{path}/"]}
+    issuer.intercept, issuer.metadata = describe, {"issuer": issuer.url + path, "code_challenge_methods_supported": []}
+    assert said in (await (await greets()).error())["message"]
+
+
+async def test_a_login_server_may_send_a_long_header_and_a_number_as_text(logged_in, issuer):
+    async def describe(request):
+        long = {"Content-Security-Policy": "x" * 20_000}
+        return web.json_response(issuer.describe(), headers=long) if "well-known" in request.path else None
+
+    issuer.intercept, issuer.lifetime = describe, "3600"
+    await logged_in()
+    assert len(issuer.grants) == 1
+
+
 async def test_a_server_with_no_login_is_said_to_want_a_key(protected, greets, person):
     async def refuse(request, body):
         return web.Response(status=401)

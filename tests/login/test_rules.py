@@ -52,6 +52,7 @@ def test_a_fit_address_is_accepted(address, server, allow_http):
             (f"https://{host}/a", True)
             for host in ["localhost", "0x7f.1", "[::ffff:127.0.0.1]", "0.0.0.0", "[fe80::1]", "%31%32%37.0.0.1"]
         ),
+        ("https://login..example/a", True),
         *((text, True) for text in ["file:///a", "-flag", "https://a@b.example", "https://[", "https://a.example/\n"]),
     ],
 )

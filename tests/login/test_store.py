@@ -3,11 +3,14 @@
 import json
 import time
 
+import msgspec
 import pytest
 
 from bridge.auth.login.places import login_file
 from bridge.auth.login.records import Record
 from bridge.config import ServerSettings
+from tests.kit.client import Client
+from tests.kit.words import OLD
 
 
 def store(server, content):
@@ -37,8 +40,20 @@ async def test_the_first_version_is_read_and_renewed(protected, issuer, stage):
     assert server.guard.refused == []
 
 
+async def test_a_start_with_a_good_token_loads_nothing_for_making_one(protected, issuer, stage, monkeypatch, tmp_path):
+    stored, issuer.access["secret-1"] = first_version(issuer), []
+    stored["tokens"]["expires_at"] = None
+    store(await protected(), json.dumps(stored))
+    monkeypatch.setenv("PYTHONPROFILEIMPORTTIME", "1")
+    with (timings := tmp_path / "imports").open("wb") as stderr:
+        client = await Client(OLD, "stdio", await stage.launch("stdio", stderr=stderr)).connect()
+    await client.close()
+    loaded = {line.rpartition("|")[2].strip() for line in timings.read_text().splitlines()}
+    assert "bridge.auth.login.store" in loaded and not loaded & {"pydantic", "authlib", "filelock"}
+
+
 async def test_a_record_shows_nothing_of_itself(issuer):
-    record = Record.model_validate(first_version(issuer))
+    record = msgspec.convert(first_version(issuer), Record)
     assert "secret" not in f"{record} {record!r} {record.tokens!r}"
 
 

@@ -180,6 +180,12 @@ async def test_an_old_client_finds_the_issuers_metadata_at_the_bridge(stage, iss
     assert (await fetch(stage, "/.well-known/oauth-authorization-server"))[2] == issuer.describe()
 
 
+async def test_the_issuer_is_advertised_as_it_spells_itself(stage, issuer, server):
+    issuer.metadata = {"issuer": f"{issuer.url}/"}
+    assert (await fetch(stage, METADATA))[2]["authorization_servers"] == [f"{issuer.url}/"]
+    assert (await knock(stage, issuer.token(iss=f"{issuer.url}/"))).status == 200
+
+
 async def test_the_host_header_does_not_choose_the_audience(stage, issuer, server):
     del stage.settings["public_url"]
     port = (await stage.listen()).port

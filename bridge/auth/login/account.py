@@ -4,6 +4,8 @@ import os
 import time
 from contextlib import suppress
 
+from msgspec.structs import replace
+
 from bridge.auth.login.challenge import Challenge
 from bridge.auth.login.clients import choose_client
 from bridge.auth.login.discovery import Site, discover, provoke
@@ -63,7 +65,7 @@ class Account:
             log.info("the stored login can no longer be renewed", reason=refusal.reason)
             if refusal.reason == "invalid_grant":
                 self._recognized = record.terms.client
-                self._store.write(tokens=tokens.model_copy(update={"refresh": None}))
+                self._store.write(tokens=replace(tokens, refresh=None))
             elif refusal.of_the_client and record.terms.client.dynamic:
                 self._store.write(terms=None, tokens=None)
             elif refusal.of_the_client:  # a mistyped secret must not cost the login

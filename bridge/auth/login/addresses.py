@@ -14,6 +14,7 @@ def checked(text: str, server: URL, *, allow_http: bool) -> URL:
         url = URL(text)
         valid = url.scheme in ("http", "https") and url.host and text.isprintable() and not (url.user or url.password)
         valid = valid and "%" not in url.raw_authority  # a browser would decode it, and go to an unchecked host
+        (url.raw_host or "").encode("idna")  # as the resolver will
     except ValueError:
         valid = False
     if not valid:

@@ -1,9 +1,11 @@
-"""Puts the bridge's own token on requests, and gets a better one when the server refuses it."""
+"""Puts the bridge's own token on requests, and gets a better one when the server refuses it.
+
+Most servers want no login, so whatever one takes is imported when it is first needed.
+"""
 
 import asyncio
 import math
 import os
-import shlex
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager
@@ -14,9 +16,6 @@ from weakref import WeakSet
 from aiohttp import ClientResponse, hdrs
 from yarl import URL
 
-from bridge import NAME
-from bridge.auth.login.addresses import has_common_path
-from bridge.auth.login.challenge import Challenge, read_challenge
 from bridge.auth.login.errors import Declined, LoginFailed
 from bridge.auth.login.places import login_file
 from bridge.config import ServerSettings
@@ -29,6 +28,7 @@ from bridge.timers import Patience
 
 if TYPE_CHECKING:
     from bridge.auth.login.account import Account
+    from bridge.auth.login.challenge import Challenge
     from bridge.auth.login.records import Tokens
     from bridge.auth.login.store import Store
 
@@ -78,6 +78,8 @@ class Bearer:
             response = await attempt()
             if response.status not in AUTH_STATUSES:
                 break
+            from bridge.auth.login.challenge import read_challenge
+
             if not (challenge := read_challenge(response.status, response.headers.getall(hdrs.WWW_AUTHENTICATE, ()))):
                 break
             response.release()
@@ -104,7 +106,7 @@ class Bearer:
             if time.time() >= self._due:
                 self._due = math.inf
 
-    async def _renew(self, stale: "Tokens | None", challenge: Challenge | None, began: float) -> bool:
+    async def _renew(self, stale: "Tokens | None", challenge: "Challenge | None", began: float) -> bool:
         async def renew() -> "Tokens | None":
             self._enlist()
             if fresh := await self._account.renew(stale, challenge):
@@ -116,7 +118,7 @@ class Bearer:
         async with self._waiting(began, challenge):
             return await self._renewal.join(renew) is not None
 
-    async def _log_in(self, stale: "Tokens | None", challenge: Challenge, began: float) -> None:
+    async def _log_in(self, stale: "Tokens | None", challenge: "Challenge", began: float) -> None:
         led = False
 
         async def log_in() -> "Tokens":
@@ -134,27 +136,22 @@ class Bearer:
                 await self._login.join(log_in)
 
     @asynccontextmanager
-    async def _waiting(self, began: float, challenge: Challenge | None) -> AsyncIterator[None]:
+    async def _waiting(self, began: float, challenge: "Challenge | None") -> AsyncIterator[None]:
         """A request's waits share one deadline, so its client has an answer before it gives up. The work goes on."""
         try:
             with self._patience.paused():
                 async with asyncio.timeout(began + self._settings.login_wait - time.time()):
                     yield
-        except TimeoutError:
-            raise LoginFailed(f"{self._next_step()}. {self._advice(challenge)}") from None
-        except Declined as refusal:
-            raise LoginFailed(f"{refusal.message}. {self._advice(challenge)}") from None
+        except (TimeoutError, Declined) as error:
+            from bridge.auth.login.advice import advice
+
+            refusal = error.message if isinstance(error, Declined) else None
+            raise LoginFailed(advice(refusal, URL(self._settings.url or ""), self._store.read(), challenge)) from None
 
     def _enlist(self) -> None:
         """This task writes to the store, so `close` waits for it."""
         if task := asyncio.current_task():
             self._writers.add(task)
-
-    def _next_step(self) -> str:
-        if not (pending := self._store.read().pending):
-            return "The login server has not answered yet. Try again"
-        code = f" and enter the code {pending.user_code}" if pending.user_code else ""
-        return f"The server needs you to log in. Open {pending.link} in a browser{code}, then try again"
 
     async def _still_refused(self, status: int) -> LoginFailed:
         message = f"The server refuses even the token of a new login (HTTP {status}). Check the account and --scope"
@@ -163,15 +160,6 @@ class Bearer:
 
     def _adopt(self, tokens: "Tokens | None") -> None:
         self._tokens, self._due = tokens, tokens.due_at if tokens else math.inf
-
-    def _advice(self, challenge: Challenge | None) -> str:
-        url = URL(self._settings.url or "")
-        harmless = not url.query_string and has_common_path(url)
-        command = [NAME, "login", f"{url.origin()}{url.path}" if harmless else "URL"]
-        if challenge and challenge.wants_more and challenge.scopes:
-            held = terms.scopes if (terms := self._store.read().terms) else ()
-            command += ["--scope", " ".join(dict.fromkeys((*held, *challenge.scopes)))]
-        return f"To log in from a terminal, run: {shlex.join(command)}"
 
     @cached_property
     def _store(self) -> "Store":

@@ -1,8 +1,9 @@
 """Who the bridge is to a login server: a configured client, a metadata document, or a registration of its own."""
 
 import json
+from typing import Annotated
 
-from pydantic import Field
+from msgspec import Meta
 
 from bridge import NAME, __version__
 from bridge.auth.login.discovery import Site
@@ -18,7 +19,7 @@ _SECRET_METHODS = ("client_secret_basic", "client_secret_post")
 
 
 class _Registered(Model):
-    client_id: str = Field(min_length=1)
+    client_id: Annotated[str, Meta(min_length=1)]
     client_secret: str | None = None
     token_endpoint_auth_method: str | None = None
     scope: str | None = None
@@ -28,13 +29,20 @@ async def choose_client(
     web: Web, settings: LoginSettings, site: Site, scopes: tuple[str, ...], redirect: str | None, earlier: Client | None
 ) -> Client:
     """Without a redirect address, the client is one for device codes."""
+    if known := configured_client(settings, site, redirect):
+        return known
+    if earlier and earlier.redirect_uri == redirect and set(scopes) <= set(earlier.scopes or scopes):
+        return earlier
+    return await _register(web, site, scopes, redirect)
+
+
+def configured_client(settings: LoginSettings, site: Site, redirect: str | None) -> Client | None:
+    """None if the bridge must register."""
     if settings.client_id:
         return Client(id=settings.client_id, auth_method=_method(site, _SECRET_METHODS), redirect_uri=redirect)
     if settings.client_metadata_url and site.metadata.client_id_metadata_document_supported:
         return Client(id=settings.client_metadata_url, redirect_uri=redirect)
-    if earlier and earlier.redirect_uri == redirect and set(scopes) <= set(earlier.scopes or scopes):
-        return earlier
-    return await _register(web, site, scopes, redirect)
+    return None
 
 
 def _method(site: Site, wanted: tuple[str, ...]) -> str:

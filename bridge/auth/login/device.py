@@ -2,13 +2,14 @@
 
 import asyncio
 import time
+from typing import Annotated
 
-from pydantic import Field
+from msgspec import Meta
 
 from bridge.auth.login.clients import DEVICE_GRANT
 from bridge.auth.login.discovery import IssuerMetadata
 from bridge.auth.login.errors import Declined, LoginFailed
-from bridge.auth.login.records import Model, Pending, Terms, Tokens
+from bridge.auth.login.records import Model, Pending, Seconds, Terms, Tokens
 from bridge.auth.login.tokens import TokenEndpoint
 from bridge.auth.login.web import Web
 from bridge.log import log
@@ -19,11 +20,12 @@ _FASTEST_SECONDS = 0.1
 
 class _Offer(Model):
     device_code: str
-    user_code: str = Field(pattern=r"^[^\p{C}]{1,64}$")
+    user_code: Annotated[str, Meta(pattern=r"^[\w -~]{1,64}\Z")]
+    """It is shown in a terminal."""
     verification_uri: str
+    expires_in: Annotated[float, Meta(gt=0)]
     verification_uri_complete: str | None = None
-    expires_in: float = Field(gt=0)
-    interval: float = Field(5, allow_inf_nan=False)
+    interval: Seconds = 5
 
 
 def check_support(metadata: IssuerMetadata) -> None:

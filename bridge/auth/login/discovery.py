@@ -1,9 +1,9 @@
 """From a server's refusal to its login server, by the discovery forms of every revision."""
 
 from collections.abc import Iterable
-from typing import NamedTuple
+from typing import Annotated, NamedTuple
 
-from pydantic import Field
+from msgspec import Meta
 from yarl import URL
 
 from bridge.auth.login.addresses import covers
@@ -19,7 +19,7 @@ _MOST_ISSUERS = 5
 
 class ResourceMetadata(Model):
     resource: str
-    authorization_servers: tuple[str, ...] = Field(min_length=1)
+    authorization_servers: Annotated[tuple[str, ...], Meta(min_length=1)]
     scopes_supported: tuple[str, ...] = ()
 
 
@@ -60,7 +60,7 @@ async def provoke(web: Web) -> Challenge:
 async def discover(web: Web, settings: LoginSettings, challenge: Challenge, known_issuer: str | None) -> Site:
     server = web.server.with_query(None)
     named = [challenge.metadata_url] if challenge.metadata_url else []
-    usual = [_well_known(url, "oauth-protected-resource") for url in (server, server.origin())]
+    usual = [f"{server.origin()}{path}" for path in resource_paths(server)]
     if not (reply := await first_with(web, [*named, *usual], "authorization_servers")):
         return await _own_login(web, settings.resource or str(server).removesuffix("/"))
     described = reply.read(ResourceMetadata, "resource metadata")
@@ -96,26 +96,33 @@ async def _own_login(web: Web, resource: str) -> Site:
 
 
 async def _describe(web: Web, issuer: str) -> IssuerMetadata | None:
-    if not (reply := await issuer_reply(web, issuer)):
+    url = web.check(issuer)
+    if not (reply := await first_with(web, issuer_places(url), "issuer")):
         return None
     metadata = reply.read(IssuerMetadata, "OAuth metadata")
+    # Many a server lists its issuer through a URL type, which gives a bare host a slash.
+    if metadata.issuer not in (spellings(issuer) if url.path == "/" else [issuer]):
+        raise LoginFailed(f"The OAuth metadata of {url.origin()} names another issuer, so it cannot be trusted")
     web.check(metadata.token_endpoint)
     return metadata
 
 
-async def issuer_reply(web: Web, issuer: str, mark: str = "issuer") -> Reply | None:
-    """The first of the issuer's own metadata documents that has this field."""
-    url = web.check(issuer)
-    places = [_well_known(url, "oauth-authorization-server"), _well_known(url, "openid-configuration")]
-    reply = await first_with(web, [*places, f"{str(url).rstrip('/')}/.well-known/openid-configuration"], mark)
-    # With or without a last slash, an issuer has the same well-known address.
-    if reply and str(reply.body.get("issuer")).removesuffix("/") != issuer.removesuffix("/"):
-        raise LoginFailed(f"The OAuth metadata of {url.origin()} names another issuer, so it cannot be trusted")
-    return reply
+def spellings(issuer: str) -> list[str]:
+    """Without and with a last slash. Both have the same metadata, so nobody else can own the other."""
+    return [bare := issuer.removesuffix("/"), f"{bare}/"]
 
 
-def _well_known(url: URL, name: str) -> str:
-    return f"{url.origin()}/.well-known/{name}{url.raw_path.rstrip('/')}"
+def resource_paths(server: URL) -> list[str]:
+    return [f"/.well-known/oauth-protected-resource{path}" for path in (server.raw_path.rstrip("/"), "")]
+
+
+def issuer_places(issuer: URL) -> list[str]:
+    origin, path = issuer.origin(), issuer.raw_path.rstrip("/")
+    return [
+        f"{origin}/.well-known/oauth-authorization-server{path}",
+        f"{origin}/.well-known/openid-configuration{path}",
+        f"{origin}{path}/.well-known/openid-configuration",
+    ]
 
 
 async def first_with(web: Web, addresses: Iterable[str], mark: str) -> Reply | None:

@@ -5,6 +5,8 @@ import time
 from collections.abc import Mapping
 from contextlib import ExitStack
 
+from msgspec.structs import replace
+
 from bridge.auth.login import browser, device
 from bridge.auth.login.clients import choose_client
 from bridge.auth.login.discovery import Site
@@ -57,7 +59,7 @@ class Prompt:
             client = await choose_client(self._web, self._settings, self._site, self._scopes, redirect, earlier)
             if pending is None or pending.terms.client != client:
                 tab, pending = tab or pending is not None, await self._begin(client)
-            await self._store.update(pending=pending.model_copy(update={"handed_over": False}), failure=None)
+            await self._store.update(pending=replace(pending, handed_over=False), failure=None)
             show(pending, tab=tab)
             endpoint = TokenEndpoint(self._web, self._settings, pending.terms)
 
@@ -94,7 +96,7 @@ class Prompt:
     async def _hand_over(self, pending: Pending) -> None:
         async with self._store.changing():
             if self._store.read().pending:  # else it has ended after all
-                self._store.write(pending=pending.model_copy(update={"handed_over": True}))
+                self._store.write(pending=replace(pending, handed_over=True))
 
 
 def terms_for(settings: LoginSettings, site: Site, scopes: tuple[str, ...], client: Client) -> Terms:
@@ -109,8 +111,7 @@ def terms_for(settings: LoginSettings, site: Site, scopes: tuple[str, ...], clie
 
 
 def show(pending: Pending, *, tab: bool) -> None:
-    log.warning(
-        "open this link to log in", link=pending.link, **pending.model_dump(include={"user_code"}, exclude_none=True)
-    )
+    code = {"user_code": pending.user_code} if pending.user_code else {}
+    log.warning("open this link to log in", link=pending.link, **code)
     if tab and not pending.device_code:
         browser.open_tab(pending.link)

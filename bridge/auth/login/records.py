@@ -2,19 +2,22 @@
 
 import math
 import time
+from typing import Annotated
 
-from pydantic import BaseModel, ConfigDict, Field
+import msgspec
 
 VERSION = 1
 _MARGIN_SECONDS = 30
 
+AccessToken = Annotated[str, msgspec.Meta(pattern=r"^[ -~]+\Z")]
+Seconds = Annotated[float, msgspec.Meta(ge=-1e18, le=1e18)]
+"""Neither infinite nor NaN."""
 
-class Model(BaseModel):
-    model_config = ConfigDict(frozen=True, defer_build=True, hide_input_in_errors=True)
 
-    def __repr_args__(self) -> tuple[()]:
+class Model(msgspec.Struct):
+    def __repr__(self) -> str:
         """Nearly every field is a secret, or an address that may hold one."""
-        return ()
+        return f"{type(self).__name__}()"
 
 
 class Client(Model):
@@ -28,7 +31,7 @@ class Client(Model):
     dynamic: bool = False
 
 
-class Terms(Model):
+class Terms(Model, kw_only=True):
     """Who gives tokens to whom, and for what."""
 
     issuer: str
@@ -39,8 +42,8 @@ class Terms(Model):
     client: Client
 
 
-class Tokens(Model):
-    access: str = Field(pattern=r"^[ -~]+$")
+class Tokens(Model, kw_only=True):
+    access: AccessToken
     refresh: str | None = None
     issued_at: float
     expires_at: float | None = None

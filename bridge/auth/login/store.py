@@ -4,8 +4,10 @@ import json
 import os
 import tempfile
 from collections.abc import AsyncIterator, Callable, Iterator
-from contextlib import asynccontextmanager, contextmanager, suppress
+from contextlib import AbstractAsyncContextManager, asynccontextmanager, contextmanager, suppress
 from pathlib import Path
+
+import msgspec
 
 from bridge import NAME
 from bridge.auth.login.errors import LoginFailed
@@ -25,14 +27,14 @@ class Store:
                 stored = json.loads(self.path.read_bytes())
                 if stored["version"] > VERSION:
                     raise LoginFailed(f"A newer {NAME} stored the login in {self.path}. Upgrade, or log out")
-                return Record.model_validate(stored)
+                return msgspec.convert(stored, Record)
         except (ValueError, LookupError, TypeError):
             log.warning("ignoring a damaged stored login", file=str(self.path))
         return Record()
 
     def write(self, **changes: object) -> None:
         """Only within `changing`."""
-        data = self.read().model_copy(update=changes).model_dump_json(indent=2)
+        data = json.dumps(msgspec.to_builtins(msgspec.structs.replace(self.read(), **changes)), indent=2)
         with self._explained():
             descriptor, draft = tempfile.mkstemp(".tmp", self.path.stem, self.path.parent)  # for its owner alone
             try:
@@ -59,17 +61,13 @@ class Store:
                     path.unlink(missing_ok=True)
         return record
 
-    @asynccontextmanager
-    async def changing(self) -> AsyncIterator[None]:
+    def changing(self) -> AbstractAsyncContextManager[None]:
         """Held from reading a refresh token until its successor is written."""
-        async with self._locked(".lock", _CHANGE_SECONDS, lambda: None):
-            yield
+        return self._locked(".lock", _CHANGE_SECONDS, lambda: None)
 
-    @asynccontextmanager
-    async def asking(self, seconds: float, on_busy: Callable[[], None]) -> AsyncIterator[None]:
+    def asking(self, seconds: float, on_busy: Callable[[], None]) -> AbstractAsyncContextManager[None]:
         """Held for as long as a person is being asked. Tokens can be renewed meanwhile."""
-        async with self._locked(".ask.lock", seconds + _CHANGE_SECONDS, on_busy):
-            yield
+        return self._locked(".ask.lock", seconds + _CHANGE_SECONDS, on_busy)
 
     @asynccontextmanager
     async def _locked(self, suffix: str, seconds: float, on_busy: Callable[[], None]) -> AsyncIterator[None]:

@@ -8,11 +8,10 @@ from authlib.oauth2 import ClientAuth
 from authlib.oauth2.rfc7523 import PrivateKeyJWT
 from joserfc.errors import JoseError
 from joserfc.jwk import ECKey, RSAKey
-from pydantic import Field
 from yarl import URL
 
 from bridge.auth.login.errors import Declined, LoginFailed
-from bridge.auth.login.records import Model, Terms, Tokens
+from bridge.auth.login.records import AccessToken, Model, Seconds, Terms, Tokens
 from bridge.auth.login.web import Reply, Web
 from bridge.config import LoginSettings
 
@@ -27,9 +26,9 @@ _ADVICE = {
 
 
 class _Issued(Model):
-    access_token: str = Field(pattern=r"^[ -~]+$")
+    access_token: AccessToken
     refresh_token: str | None = None
-    expires_in: float = Field(0, allow_inf_nan=False)
+    expires_in: Seconds = 0
 
 
 class TokenEndpoint:

@@ -1,26 +1,36 @@
 """The login's own HTTP requests: to checked addresses, with bounded answers."""
 
 import json
+import re
 from collections.abc import Mapping
-from contextlib import suppress
+from contextlib import AbstractAsyncContextManager, suppress
 from typing import Any, NamedTuple, TypeVar
 
 import aiohttp
+import msgspec
 from aiohttp import hdrs
 from multidict import CIMultiDict
-from pydantic import ValidationError
 from yarl import URL
 
 from bridge.auth.login.addresses import checked
 from bridge.auth.login.errors import LoginFailed
 from bridge.auth.login.records import Model
 from bridge.config import MIB, ServerSettings
-from bridge.protocol.headers import EVENT_STREAM
-from bridge.system.network import TRANSPORT_ERRORS, USER_AGENT, Network, cause_of, configured_headers, read_at_most
+from bridge.protocol.headers import EVENT_STREAM, JSON
+from bridge.system.network import (
+    HEADER_BYTES,
+    TRANSPORT_ERRORS,
+    USER_AGENT,
+    Network,
+    cause_of,
+    configured_headers,
+    read_at_most,
+)
 
 _Shape = TypeVar("_Shape", bound=Model)
 _REDIRECTS = 5
 _SECONDS = 30
+_FIELD_AT_FAULT = re.compile(r"(?<=`\$\.)\w+|(?<=field `)\w+")
 
 
 class Reply(NamedTuple):
@@ -35,10 +45,12 @@ class Reply(NamedTuple):
         return self.status >= 500 or self.status in (407, 408, 429)
 
     def read(self, shape: type[_Shape], what: str) -> _Shape:
+        given = {name: value for name, value in self.body.items() if value is not None}
         try:
-            return shape.model_validate({name: value for name, value in self.body.items() if value is not None})
-        except ValidationError as error:
-            raise LoginFailed(f"The {what} from {self.origin} has no valid {error.errors()[0]['loc'][0]}") from None
+            return msgspec.convert(given, shape, strict=False)  # some servers write a number as text
+        except ValueError as error:
+            field = found[0] if (found := _FIELD_AT_FAULT.search(str(error))) else "text"
+            raise LoginFailed(f"The {what} from {self.origin} has no valid {field}") from None
 
 
 class Web:
@@ -51,25 +63,14 @@ class Web:
 
     async def request(self, address: str, body: str | None = None, headers: Mapping[str, str] = {}) -> Reply:
         """A POST if there is a body, which follows a redirect only within its origin."""
-        url = self.check(address)
-        timeout = aiohttp.ClientTimeout(total=_SECONDS, sock_connect=self._settings.connect_timeout)
+        url, method = self.check(address), hdrs.METH_GET if body is None else hdrs.METH_POST
         try:
-            async with aiohttp.ClientSession(timeout=timeout) as client:
-                for _ in range(_REDIRECTS):
-                    way = self._network.way_to(url)
-                    async with client.request(
-                        "GET" if body is None else "POST",
-                        url,
-                        data=body,
-                        headers=self._headers(url, headers),
-                        proxy=way.proxy,
-                        ssl=way.tls,
-                        allow_redirects=False,
-                    ) as response:
-                        if not (moved := self._moved(response, url, keeps_body=body is not None)):
-                            challenges = response.headers.getall(hdrs.WWW_AUTHENTICATE, [])
-                            return Reply(url.origin(), response.status, await _json_of(response), challenges)
-                        url = moved
+            for _ in range(_REDIRECTS):
+                async with self.send(method, url, self._headers(url, headers), body) as response:
+                    if not (moved := self._moved(response, url, keeps_body=body is not None)):
+                        challenges = response.headers.getall(hdrs.WWW_AUTHENTICATE, [])
+                        return Reply(url.origin(), response.status, await _json_of(response), challenges)
+                    url = moved
         except TRANSPORT_ERRORS as error:
             raise LoginFailed(f"The login cannot reach {url.origin()}: {cause_of(error)}") from None
         raise LoginFailed(f"{url.origin()} redirects the login in a loop")
@@ -79,11 +80,27 @@ class Web:
         return bool(self._settings.header) and url.origin() == self.server.origin()
 
     def _headers(self, url: URL, own: Mapping[str, str]) -> CIMultiDict[str]:
-        headers = CIMultiDict({"User-Agent": USER_AGENT})
-        if self.gets_secrets(url):
-            headers.update(configured_headers(self._settings))
-        headers.update({"Accept": "application/json", **own})
+        headers = configured_headers(self._settings) if self.gets_secrets(url) else CIMultiDict()
+        headers.update({"Accept": JSON, **own})
         return headers
+
+    def send(
+        self, method: str, url: URL, headers: CIMultiDict[str], body: str | bytes | None
+    ) -> AbstractAsyncContextManager[aiohttp.ClientResponse]:
+        """One request, to an address that is taken as it is."""
+        headers.setdefault(hdrs.USER_AGENT, USER_AGENT)
+        proxy, tls = self._network.way_to(url.origin())
+        return aiohttp.request(
+            method,
+            url,
+            data=body,
+            headers=headers,
+            proxy=proxy,
+            ssl=tls,
+            allow_redirects=False,
+            timeout=aiohttp.ClientTimeout(total=_SECONDS, connect=self._settings.connect_timeout),
+            max_field_size=HEADER_BYTES,
+        )
 
     def _moved(self, response: aiohttp.ClientResponse, url: URL, *, keeps_body: bool) -> URL | None:
         if response.status in ((307, 308) if keeps_body else (301, 302, 303, 307, 308)):

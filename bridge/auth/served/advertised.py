@@ -7,9 +7,9 @@ from yarl import URL
 
 from bridge.auth.login.addresses import covers, has_common_path
 from bridge.auth.login.challenge import Challenge
-from bridge.auth.login.discovery import first_with, provoke
+from bridge.auth.login.discovery import first_with, issuer_places, provoke, resource_paths
 from bridge.auth.login.web import Web
-from bridge.auth.served.address import ISSUER_METADATA, RESOURCE_METADATA, SSE_QUERY
+from bridge.auth.served.address import SSE_QUERY
 from bridge.config import ServerSettings
 from bridge.protocol.errors import Unreachable
 
@@ -21,7 +21,7 @@ async def mismatch(settings: ServerSettings, public_endpoint: str, challenge: Ch
     web, resource = Web(settings), None
     with suppress(Unreachable):
         named = path_in((challenge or await provoke(web)).metadata_url)
-        places = [*([named] if named else []), *resource_places(web.server)]
+        places = [*([named] if named else []), *resource_paths(web.server)]
         if reply := await first_with(web, [f"{web.server.origin()}{path}" for path in places], "resource"):
             resource = str(reply.body["resource"])
     if resource is None or _fits(resource, public_endpoint):
@@ -35,15 +35,10 @@ async def mismatch(settings: ServerSettings, public_endpoint: str, challenge: Ch
     )
 
 
-async def own_login(settings: ServerSettings) -> dict[str, Any]:
+async def own_login(web: Web) -> dict[str, Any]:
     """The metadata of a login server on the server's own host. Empty if there is none."""
-    web = Web(settings)
-    places = [f"{web.server.origin()}{path}" for path in (ISSUER_METADATA, "/.well-known/openid-configuration")]
-    return reply.body if (reply := await first_with(web, places, "token_endpoint")) else {}
-
-
-def resource_places(server: URL) -> list[str]:
-    return [RESOURCE_METADATA + server.raw_path.rstrip("/"), RESOURCE_METADATA]
+    reply = await first_with(web, issuer_places(web.server.origin()), "token_endpoint")
+    return reply.body if reply else {}
 
 
 def path_in(address: object) -> str | None:

@@ -98,7 +98,7 @@ class Gate:
         scopes = {"scopes_supported": self._settings.require_scope} if self._settings.require_scope else {}
         return {
             "resource": self._address.base(request) + end,
-            "authorization_servers": [self._settings.issuer],
+            "authorization_servers": [await self._tokens.issuer.own_name()],
             "bearer_methods_supported": ["header"],
             **scopes,
         }

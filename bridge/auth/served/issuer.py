@@ -10,7 +10,7 @@ from joserfc.errors import JoseError
 from joserfc.jwk import Key, RSAKey, import_key
 from yarl import URL
 
-from bridge.auth.login.discovery import issuer_reply
+from bridge.auth.login.discovery import first_with, issuer_places, spellings
 from bridge.auth.login.errors import LoginFailed
 from bridge.auth.login.web import Web
 from bridge.auth.served.errors import BadSetup
@@ -79,6 +79,12 @@ class Issuer:
         await self.refresh()
         return self._metadata
 
+    async def own_name(self) -> str:
+        """Clients compare it to the letter with its metadata, and the operator may have left out a last slash."""
+        with suppress(Unavailable):
+            await self.refresh()
+        return str(self._metadata.get("issuer", self.name))
+
     async def _fetch(self) -> None:
         try:
             reply = await self._web.request(self._jwks_url or await self._discover())
@@ -95,9 +101,11 @@ class Issuer:
         self._failed, self._due, self._usable_until = False, now + _FRESH_SECONDS, now + _USABLE_SECONDS
 
     async def _discover(self) -> str:
-        reply = await issuer_reply(self._web, self.name, "jwks_uri")
+        reply = await first_with(self._web, issuer_places(self._web.check(self.name)), "jwks_uri")
         if reply is None or not isinstance(address := reply.body.get("jwks_uri"), str):
             raise LoginFailed("The issuer publishes no jwks_uri. Check --issuer, or give --jwks-url")
+        if reply.body.get("issuer") not in spellings(self.name):
+            raise LoginFailed(f"The OAuth metadata of {reply.origin} names another issuer. Check --issuer")
         self._metadata = reply.body
         return address
 

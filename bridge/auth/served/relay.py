@@ -12,13 +12,15 @@ from multidict import CIMultiDict
 from yarl import URL
 
 from bridge.auth.login.challenge import Challenge, read_challenge
+from bridge.auth.login.discovery import resource_paths, spellings
+from bridge.auth.login.web import Web
 from bridge.auth.served.address import ENDPOINTS, RESOURCE_METADATA, Address, endpoint_of
-from bridge.auth.served.advertised import mismatch, own_login, path_in, resource_places
+from bridge.auth.served.advertised import mismatch, own_login, path_in
 from bridge.config import MIB, ServerSettings
 from bridge.jobs import Jobs, SharedAttempt
 from bridge.log import log
 from bridge.protocol.errors import INVALID_REQUEST, RpcError, Unavailable, Unreachable
-from bridge.system.network import TRANSPORT_ERRORS, USER_AGENT, Network, cause_of, configured_headers, read_at_most
+from bridge.system.network import TRANSPORT_ERRORS, cause_of, configured_headers, read_at_most
 
 _METADATA = re.compile(r"/\.well-known/(oauth-(protected-resource|authorization-server)|openid-configuration)(/|$)")
 _FIXED = ("/authorize", "/token", "/register")
@@ -37,8 +39,8 @@ _REMEMBERED_SECONDS = 60
 
 class Relay:
     def __init__(self, settings: ServerSettings, address: Address) -> None:
-        self._settings, self._address, self._network = settings, address, Network(settings.ca_file)
-        self._server = URL(settings.url or "").with_user(None)
+        self._settings, self._address, self._web = settings, address, Web(settings)
+        self._origin = self._web.server.origin()
         self._named: str | None = None
         """The path of the metadata in the server's last challenge."""
         self._login: dict[str, Any] = {}
@@ -74,7 +76,7 @@ class Relay:
                 target = await self._endpoint(path, request.path)
                 return await self._pass(request, target) if target else None
         except TRANSPORT_ERRORS as error:
-            raise Unreachable(f"Cannot reach {self._server.origin()}: {cause_of(error)}", status=502) from None
+            raise Unreachable(f"Cannot reach {self._origin}: {cause_of(error)}", status=502) from None
         except web.RequestPayloadError:
             raise RpcError(INVALID_REQUEST, "The body does not match its length or encoding", status=400) from None
         finally:
@@ -84,7 +86,7 @@ class Relay:
         # The bridge's endpoints stand for the server's one, whose path may be another.
         places, end = [request.path, path], path.removeprefix(RESOURCE_METADATA)
         if about_the_server := end in ("", *ENDPOINTS):
-            own, root = resource_places(self._server)
+            own, root = resource_paths(self._web.server)
             places = [own, *places, root] if end else [*places, own]
         for place in dict.fromkeys(places):
             response = await self._pass(request, place, configured=True)
@@ -94,7 +96,7 @@ class Relay:
         if about_the_server and isinstance(issuer := (await self._own_login()).get("issuer"), str):
             # With no metadata a client takes the bridge for the login server, and refuses any other issuer.
             base = self._address.base(request)
-            if issuer.removesuffix("/") != "/".join(base.split("/")[:3]):
+            if "/".join(base.split("/")[:3]) not in spellings(issuer):
                 return web.json_response({"resource": base + end, "authorization_servers": [issuer]})
         return response
 
@@ -109,7 +111,7 @@ class Relay:
     async def _own_login(self) -> dict[str, Any]:
         async def ask() -> None:
             with suppress(Unreachable):
-                self._login = await own_login(self._settings)
+                self._login = await own_login(self._web)
                 self._login_due = time.monotonic() + _REMEMBERED_SECONDS
 
         if time.monotonic() >= self._login_due:
@@ -119,18 +121,12 @@ class Relay:
     async def _pass(self, request: web.BaseRequest, path: str, *, configured: bool = False) -> web.Response:
         """Only metadata is fetched with the configured headers. An endpoint might give a token for them."""
         headers = CIMultiDict({name: request.headers[name] for name in _SENT if name in request.headers})
-        headers[hdrs.USER_AGENT] = USER_AGENT
         if configured:
             headers.update(configured_headers(self._settings))
         body = None if configured else await _whole(request.content, 413)
-        proxy, tls = self._network.way_to(origin := self._server.origin())
-        url = URL(f"{origin}{path}?{request.rel_url.raw_query_string}".removesuffix("?"), encoded=True)
-        timeout = aiohttp.ClientTimeout(sock_connect=self._settings.connect_timeout)
+        url = URL(f"{self._origin}{path}?{request.rel_url.raw_query_string}".removesuffix("?"), encoded=True)
         try:
-            async with aiohttp.ClientSession(timeout=timeout) as client:
-                answer = await client.request(
-                    request.method, url, data=body or None, headers=headers, allow_redirects=False, proxy=proxy, ssl=tls
-                )
+            async with self._web.send(request.method, url, headers, body or None) as answer:
                 kept = [pair for pair in answer.headers.items() if not _NOT_RETURNED.fullmatch(pair[0].lower())]
                 return web.Response(status=answer.status, body=await _whole(answer.content, 502), headers=kept)
         except ValueError:

@@ -10,6 +10,7 @@ from cachetools import LRUCache
 from joserfc import jws, jwt
 from joserfc.errors import ClaimError, JoseError
 
+from bridge.auth.login.discovery import spellings
 from bridge.auth.served.errors import BadToken, MissingScope
 from bridge.auth.served.issuer import Issuer
 from bridge.auth.served.keys import fingerprint
@@ -80,10 +81,10 @@ class Tokens:
         return False
 
     def _read(self, claims: dict[str, Any], audiences: Sequence[str]) -> tuple[str, ...]:
-        issuer = self.issuer.name.removesuffix("/")
+        names = spellings(self.issuer.name)
         rules = jwt.JWTClaimsRegistry(
             leeway=_SKEW_SECONDS,
-            iss={"essential": True, "values": [issuer, f"{issuer}/"]},
+            iss={"essential": True, "values": names},
             aud={"essential": True, "values": list(audiences)},
             exp={"essential": True},
         )
@@ -100,4 +101,4 @@ class Tokens:
         scopes = granted if isinstance(granted, list) else str(granted or "").split()
         if not all(scope in scopes for scope in self._scopes):
             raise MissingScope("The token lacks a scope")
-        return issuer, str(subject or ""), str(client or "")
+        return names[0], str(subject or ""), str(client or "")

@@ -10,6 +10,8 @@ from collections.abc import Iterable
 from dataclasses import replace
 from fnmatch import fnmatchcase
 
+import msgspec
+
 from bridge import NAME
 from bridge.auth.login.errors import LoginFailed
 from bridge.auth.login.places import login_file
@@ -61,7 +63,7 @@ class _Check:
             await processes.close()
         ok = not any(finding.error for finding in findings)
         if self._arguments.json:
-            servers = [finding.model_dump() for finding in findings]
+            servers = msgspec.to_builtins(findings)
             _write([json.dumps({"ok": ok, "warnings": self._sources.doubts, "servers": servers}, indent=2)])
         else:
             _show([*findings, Finding(warnings=self._sources.doubts)])

@@ -3,13 +3,13 @@
 import json
 from collections.abc import Iterator
 
-from pydantic import BaseModel
+import msgspec
 
 from bridge.cli.check.paste import HIDDEN
 from bridge.protocol.raw import Json
 
 
-class Found(BaseModel):
+class Found(msgspec.Struct):
     name: str
     version: str
     revision: str
@@ -22,7 +22,7 @@ class Found(BaseModel):
     desktop: Json
 
 
-class Finding(BaseModel):
+class Finding(msgspec.Struct):
     entry: str = ""
     """The server's name in the config file."""
     error: str | None = None
