@@ -3,17 +3,23 @@
 import asyncio
 from collections.abc import Callable
 from contextlib import suppress
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-from bridge.cluster.store import REPLICA, Store, StoreDown
+from bridge import NAME
+from bridge.cluster.store import REPLICA, Store, StoreDown, Word
 from bridge.cluster.vault import Vault
 from bridge.jobs import Jobs
 from bridge.protocol.errors import RpcError
 from bridge.timers import wait_at_most
 
+_REFILLING = f"{NAME}:refilling"
+"""While this key exists, owners are writing again what the store has lost. A missing entry may be yet to come."""
+_REFILL_MS, _POLL_SECONDS = 1000, 0.1
+
 # Each script is one step for the store, so two replicas never both win. ARGV[1] is the replica that runs it.
 _FIND = f"""
 local owner = redis.call('HGET', KEYS[1], 'owner')
+if not owner and redis.call('EXISTS', '{_REFILLING}') == 1 then return 0 end
 if not owner and ARGV[3] == '0' then return false end
 if owner and owner ~= ARGV[1] then
   local sign = '{REPLICA}' .. owner
@@ -24,8 +30,10 @@ redis.call('HSET', KEYS[1], 'owner', ARGV[1])
 redis.call('PEXPIRE', KEYS[1], ARGV[2])
 return {{ARGV[1], redis.call('HGET', KEYS[1], 'record')}}
 """
-_RENEW = """
-if (redis.call('HGET', KEYS[1], 'owner') or ARGV[1]) ~= ARGV[1] then return 0 end
+_RENEW = f"""
+local owner = redis.call('HGET', KEYS[1], 'owner')
+if owner and owner ~= ARGV[1] then return 0 end
+if not owner and ARGV[4] ~= '0' then redis.call('SET', '{_REFILLING}', '', 'PX', ARGV[4]) end
 redis.call('HSET', KEYS[1], 'owner', ARGV[1], 'record', ARGV[3])
 return redis.call('PEXPIRE', KEYS[1], ARGV[2])
 """
@@ -39,7 +47,8 @@ redis.call('HDEL', KEYS[1], 'record')
 """
 _RENEWALS = 4
 """In the time for which an entry outlasts its owner."""
-_AT_ONCE = 256
+_AT_ONCE = 32
+"""Records can be large, and every request and heartbeat waits behind them."""
 
 
 class Elsewhere(Exception):
@@ -68,10 +77,14 @@ class Directory:
         store.on_return.append(self._due.set)  # it may have lost its data
         jobs.start(self._renew_all())
 
+    def _run(self, script: str, key: str, *arguments: Word) -> asyncio.Future[Any]:
+        return self._store.run("EVAL", script, 1, key, self._store.replica, *arguments)
+
     async def take(self, key: str, *, create: bool = False) -> bytes | None:
         """Become the owner, or raise `Elsewhere` if a living replica is. Gives the record, if there is one."""
         await self._store.settled()
-        found = await self._store.run("EVAL", _FIND, 1, key, self._store.replica, self._lifetime, int(create))
+        while (found := await self._run(_FIND, key, self._lifetime, int(create))) == 0:
+            await asyncio.sleep(_POLL_SECONDS)
         if found is None:
             return None
         owner, sealed = found
@@ -86,10 +99,10 @@ class Directory:
         self._held[key] = holding
         self._ended.discard(key)
 
-    async def save(self, key: str) -> None:
+    async def save(self, key: str, *, again: bool = False) -> None:
         if holding := self._held.get(key):
             sealed = self._vault.seal(holding.record(), key)
-            renewed = await self._store.run("EVAL", _RENEW, 1, key, self._store.replica, self._lifetime, sealed)
+            renewed = await self._run(_RENEW, key, self._lifetime, sealed, _REFILL_MS if again else 0)
             if not renewed and self._held.get(key) is holding:
                 self._held.pop(key).lost()
 
@@ -99,12 +112,11 @@ class Directory:
             self._remove(key)
 
     def _remove(self, key: str) -> None:
-        removal = self._store.run("EVAL", _END, 1, key, self._store.replica)
-        removal.add_done_callback(lambda done: None if done.exception() else self._ended.discard(key))
+        self._run(_END, key).add_done_callback(lambda done: None if done.exception() else self._ended.discard(key))
 
     def pass_on(self, key: str) -> None:
         """Leave the entry to whichever replica needs it next."""
-        self._store.run("EVAL", _PASS_ON, 1, key, self._store.replica)
+        self._run(_PASS_ON, key)
 
     def forget(self, key: str) -> None:
         """The entry stays, for the replicas that go on after this one."""
@@ -119,4 +131,4 @@ class Directory:
             keys = list(self._held)
             with suppress(StoreDown):
                 for start in range(0, len(keys), _AT_ONCE):
-                    await asyncio.gather(*map(self.save, keys[start : start + _AT_ONCE]))
+                    await asyncio.gather(*(self.save(key, again=True) for key in keys[start : start + _AT_ONCE]))

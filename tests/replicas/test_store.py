@@ -1,6 +1,7 @@
 """What passes through the store, and what happens without it."""
 
 import asyncio
+import itertools
 import os
 import signal
 import sys
@@ -9,6 +10,7 @@ import pytest
 import trustme
 from redis.asyncio import Redis
 
+from bridge.cluster.directory import Directory
 from bridge.cluster.store import Store
 from tests.kit.programs import PIPE, loaded_by, running
 from tests.kit.words import NEW, OLD, PATIENCE, R1, soon, text, until
@@ -118,6 +120,37 @@ async def test_without_the_store_only_what_needs_it_fails_and_all_comes_back(fle
     assert [each.session for each in server.got("ping")][-1] is server.sessions[0]
     await owner.stop()
     assert await old.calls("ping") == {}
+
+
+async def test_a_session_is_not_unknown_while_its_owner_still_fills_an_emptied_store(fleet, store, monkeypatch):
+    await fleet.spread(OLD)
+    _, last = [await fleet.client(OLD, at=fleet.replicas[0]) for _ in range(2)]
+    save, saves, halfway, looked = Directory.save, itertools.count(), asyncio.Event(), asyncio.Event()
+
+    async def slowly(*arguments, **options):
+        if next(saves):
+            halfway.set()
+            await looked.wait()
+        await save(*arguments, **options)
+
+    monkeypatch.setattr(Directory, "save", slowly)
+    for name, value in {"directory._AT_ONCE": 1, "directory._REFILL_MS": 60_000, "store._SETTLING_SECONDS": 0}.items():
+        monkeypatch.setattr(f"bridge.cluster.{name}", value)
+    await store.stop()
+    await store.start()
+    await soon(halfway.wait())
+
+    async def are_back():
+        return len(await store.keys("replica")) == 3
+
+    await until(are_back)
+    async with Redis(host="127.0.0.1", port=store.port) as redis, redis.monitor() as monitor:
+        last.at = fleet.replicas[1]
+        ping = await last.sends("ping")
+        while b":session:" not in await soon(monitor.connection.read_response(disable_decoding=True)):
+            pass
+    looked.set()
+    assert await ping.result() == {}
 
 
 async def test_a_store_that_hangs_fails_requests_too(fleet, store):
