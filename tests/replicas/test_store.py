@@ -221,6 +221,15 @@ async def test_a_store_whose_certificate_is_not_trusted_is_not_used(fleet, autho
     assert any("CERTIFICATE_VERIFY_FAILED" in entry["reason"] for entry in logged if entry["event"] == DOWN)
 
 
+async def test_a_user_with_only_the_bridges_keys_and_channels_will_do_on_a_unix_socket(fleet, store, tmp_path):
+    await store.stop()
+    await store.start("--unixsocket", "socket")
+    own = "mcp-compat-bridge:*"
+    await store.run("ACL", "SETUSER", "bridge", "on", ">word", f"~{own}", f"&{own}", "+@all", "-@dangerous")
+    store.url = f"unix://bridge:word@{tmp_path / 'socket'}"
+    assert await relays_a_call(fleet)
+
+
 async def test_options_in_the_url_that_were_meant_for_another_program_do_no_harm(fleet, store):
     store.url += "?decode_responses=True&protocol=3&health_check_interval=1&max_connections=1&socket_timeout=0.001"
     assert await relays_a_call(fleet)
