@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from functools import partial
 
 from bridge import NAME
-from bridge.cli.options import UsageError
+from bridge.cli.mistakes import UsageError
 from bridge.cli.parser import parse
 from bridge.cli.settings.sources import Sources
 from bridge.log import log
@@ -53,6 +53,10 @@ def _run(arguments: argparse.Namespace) -> int:
         return runtime.run(partial(serve, settings.listener, settings.servers, left_out))
     [server] = settings.servers
     if arguments.mode == "stdio":
+        if server.url:
+            from bridge.system.network import read_certificates_early
+
+            read_certificates_early(server)
         from bridge.cli.stdio import stdio
 
         return runtime.run(partial(stdio, server))

@@ -10,7 +10,7 @@ from bridge.auth.login.account import Account
 from bridge.auth.login.errors import LoginFailed
 from bridge.auth.login.places import all_login_files, login_file
 from bridge.auth.login.store import Store
-from bridge.cli.options import UsageError
+from bridge.cli.mistakes import UsageError
 from bridge.config import ServerSettings
 from bridge.protocol.errors import Unreachable
 from bridge.system.network import Network

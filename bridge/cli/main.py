@@ -3,11 +3,12 @@
 import gc
 import sys
 
-from bridge.system.init import fork_if_init
+from bridge.system.init import fill_standard_streams, fork_if_init
 
 
 def main(words: list[str] | None = None) -> int:
     fork_if_init()
+    fill_standard_streams()
     gc.disable()  # until the loop runs, since imports leave next to nothing to collect
     from bridge.cli.commands import run
 

@@ -59,10 +59,6 @@ _ALIASES = {"header": ["-H"], "env": ["-e"], "login_wait": ["--auth-timeout"]}
 """As other bridges call them."""
 
 
-class UsageError(Exception):
-    """One line that names the cause and the fix."""
-
-
 def flag(name: str) -> str:
     return "--" + name.replace("_", "-")
 

@@ -5,8 +5,8 @@ from collections.abc import Iterable, Sequence
 from typing import NoReturn
 
 from bridge import NAME, __version__
-from bridge.cli.options import GROUPS, MAIN_OPTIONS, UsageError, add_flags, flag
-from bridge.cli.settings.layers import advice
+from bridge.cli.mistakes import UsageError, advice
+from bridge.cli.options import GROUPS, MAIN_OPTIONS, add_flags, flag
 from bridge.config import ENV_PREFIX
 
 _ABOUT = "Lets an MCP client of any revision reach an MCP server of any revision. It finds both by itself."

@@ -10,11 +10,12 @@ from aiohttp import web
 from yarl import URL
 
 from bridge.auth.served.errors import BadSetup
-from bridge.cli.options import UsageError
+from bridge.cli.exposure import check_exposure
+from bridge.cli.mistakes import UsageError
 from bridge.cli.wiring import open_desks, replica_for
 from bridge.config import ListenerSettings, ServerSettings
 from bridge.front.http.connections import Connections
-from bridge.front.http.handler import HttpFront, is_private
+from bridge.front.http.handler import HttpFront
 from bridge.front.http.mount import path_of
 from bridge.front.http.readiness import obstacle
 from bridge.log import log
@@ -42,25 +43,6 @@ async def _warn_if_absent(server: ServerSettings) -> None:
     """Else "listening" would be the last word until a client comes. No reason to stop: the server may start later."""
     if reason := await obstacle(server):
         log.warning("the server is not there yet", reason=reason, **({"server": server.name} if server.name else {}))
-
-
-def check_exposure(listener: ListenerSettings, server: ServerSettings) -> None:
-    which = f"server {server.name!r}: " if server.name else ""
-    if is_private(listener) or server.verifies_callers:
-        return
-    from bridge.report.secrets import holds_a_key
-
-    if (server.command or holds_a_key(server)) and server.isolation is None:
-        what = "a command" if server.command else "a server, with the key that is configured for it,"
-        raise UsageError(
-            f"{which}{what} would be served beyond this machine, with nothing to say who may call it. "
-            "Give --api-key, --issuer or --caller-header. If something in front of the bridge sees to that, "
-            "choose an --isolation"
-        )
-    if server.login not in (None, "off"):
-        raise UsageError(
-            f"{which}beyond loopback, --login serves only verified callers. Give --api-key, --issuer or --caller-header"
-        )
 
 
 @asynccontextmanager

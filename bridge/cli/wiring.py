@@ -6,7 +6,7 @@ from contextlib import asynccontextmanager, nullcontext
 from typing import TYPE_CHECKING
 
 from bridge import NAME
-from bridge.cli.options import UsageError
+from bridge.cli.mistakes import UsageError
 from bridge.config import ListenerSettings, ServerSettings
 from bridge.front.desk import Desk
 from bridge.log import log

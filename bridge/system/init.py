@@ -1,9 +1,16 @@
-"""The duties of process 1, for a container that starts the bridge with no init of its own."""
+"""What a launcher may have left undone: the standard streams, and in a container the duties of process 1."""
 
 import os
 import signal
 import sys
 from contextlib import suppress
+
+
+def fill_standard_streams() -> None:
+    """If one is closed, a socket would get its number, and with it the log."""
+    while (fd := os.open(os.devnull, os.O_RDWR)) <= 2:
+        pass
+    os.close(fd)
 
 
 def fork_if_init() -> None:

@@ -5,6 +5,7 @@ import os
 import ssl
 import sys
 import urllib.request
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
 from functools import cache, cached_property, lru_cache
 
@@ -41,8 +42,8 @@ class Network:
 
     @cached_property
     def _tls(self) -> ssl.SSLContext:
-        paths, extra = ssl.get_default_verify_paths(), self._ca_file
-        if sys.platform in ("darwin", "win32") or not (paths.cafile or paths.capath):
+        extra = self._ca_file
+        if not _openssl_finds_the_store():
             # Only here does OpenSSL miss the system's store, and truststore reloads it for each connection.
             import truststore
 
@@ -51,7 +52,7 @@ class Network:
         elif extra:
             context = ssl.create_default_context()
         else:
-            return _system_tls()
+            return _system_tls().result()
         try:
             if extra:
                 context.load_verify_locations(os.path.expanduser(extra))
@@ -61,9 +62,24 @@ class Network:
         return context
 
 
+def read_certificates_early(settings: ServerSettings) -> None:
+    """OpenSSL reads them without the GIL, so imports can go on meanwhile."""
+    if URL(settings.url or "").scheme == "https" and not settings.ca_file and _openssl_finds_the_store():
+        _system_tls()
+
+
+def _openssl_finds_the_store() -> bool:
+    paths = ssl.get_default_verify_paths()
+    return sys.platform not in ("darwin", "win32") and bool(paths.cafile or paths.capath)
+
+
 @cache
-def _system_tls() -> ssl.SSLContext:
+def _system_tls() -> Future[ssl.SSLContext]:
     """One for all servers, as it is slow to load and large."""
+    return ThreadPoolExecutor(1).submit(_default_context)
+
+
+def _default_context() -> ssl.SSLContext:
     context = ssl.create_default_context()
     context.set_alpn_protocols(["http/1.1"])
     return context

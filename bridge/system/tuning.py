@@ -31,16 +31,8 @@ def load_aiohttp() -> None:
 
 def tune() -> None:
     """Call this after the imports, and before the loop starts."""
-    _fill_standard_streams()
     _allow_more_files()
     _tune_memory()
-
-
-def _fill_standard_streams() -> None:
-    """If one is closed, a socket would get its number, and with it the log."""
-    while (fd := os.open(os.devnull, os.O_RDWR)) <= 2:
-        pass
-    os.close(fd)
 
 
 def _allow_more_files() -> None:

@@ -5,7 +5,7 @@ import sys
 
 import pytest
 
-from bridge.cli.options import UsageError
+from bridge.cli.mistakes import UsageError
 from tests.config.support import URL, servers, sources
 
 AS_SAVED = """\

@@ -2,7 +2,7 @@
 
 import pytest
 
-from bridge.cli.options import UsageError
+from bridge.cli.mistakes import UsageError
 from tests.config.support import URL, servers, settings, sources
 
 TWO = f"""

@@ -6,7 +6,7 @@ import sys
 import pytest
 from yarl import URL
 
-from bridge.cli.options import UsageError
+from bridge.cli.mistakes import UsageError
 from bridge.cli.serve import listening
 from bridge.config import ListenerSettings, ServerSettings
 from tests.kit.client import Client

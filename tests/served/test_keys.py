@@ -5,7 +5,7 @@ import os
 import pytest
 from aiohttp import web
 
-from bridge.cli.options import UsageError
+from bridge.cli.mistakes import UsageError
 from bridge.config import ServerSettings
 from bridge.config_fields import BadSetting
 from bridge.system.children.command import environment

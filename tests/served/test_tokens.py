@@ -12,7 +12,7 @@ from joserfc.jwk import OctKey, OKPKey, RSAKey
 from bridge.auth.served.errors import BadToken
 from bridge.auth.served.issuer import Issuer
 from bridge.auth.served.tokens import Tokens
-from bridge.cli.options import UsageError
+from bridge.cli.mistakes import UsageError
 from bridge.config import ServerSettings
 from bridge.protocol.errors import RpcError
 from tests.kit.words import NEW

@@ -10,7 +10,7 @@ pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="sockets and ter
 
 ECHO = """
     import asyncio, sys
-    from bridge.system import console as streams, runtime
+    from bridge.system import console as streams, init, runtime
 
     streams.PAUSE_ABOVE, streams.RESUME_BELOW, streams._PATIENCE, streams._CHECK_EVERY = 2**20, 2**19, 0.5, 0.05
     if "threads" in sys.argv:
@@ -36,6 +36,7 @@ ECHO = """
         await console.close()
         return int(most > streams.PAUSE_ABOVE + streams.CHUNK)
 
+    init.fill_standard_streams()
     sys.exit(asyncio.run(main(asyncio.Event())) if "asyncio" in sys.argv else runtime.run(main))
 """
 DATA = "é漢🙂\r\n\x1a\0\n".encode() * 500_000

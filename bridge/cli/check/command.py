@@ -21,9 +21,8 @@ from bridge.cli.check.oauth import Protection, protection
 from bridge.cli.check.outlook import described, outlook
 from bridge.cli.check.paste import desktop_block
 from bridge.cli.check.survey import Survey, survey
-from bridge.cli.options import UsageError
-from bridge.cli.serve import check_exposure
-from bridge.cli.settings.layers import advice
+from bridge.cli.exposure import check_exposure
+from bridge.cli.mistakes import UsageError, advice
 from bridge.cli.settings.sources import Sources
 from bridge.config import ListenerSettings, ServerSettings
 from bridge.front.http.mount import path_of

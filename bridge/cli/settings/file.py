@@ -6,10 +6,11 @@ import re
 from collections.abc import Collection
 from pathlib import Path
 
-from bridge.cli.options import FIELDS, LISTS, UsageError
+from bridge.cli.mistakes import UsageError, advice, nearest
+from bridge.cli.options import FIELDS, LISTS
 from bridge.cli.settings import desktop, syntax
 from bridge.cli.settings.desktop import Table
-from bridge.cli.settings.layers import Given, Layer, advice, listed, nearest
+from bridge.cli.settings.layers import Given, Layer, listed
 from bridge.config import FileSettings, ServerSettings
 from bridge.config_values import expand
 

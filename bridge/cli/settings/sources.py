@@ -5,8 +5,9 @@ import os
 from collections.abc import Sequence
 from typing import NamedTuple, TypeVar
 
-from bridge.cli.options import FIELDS, LISTS, ONE_TO_A_LINE, UsageError, flag
-from bridge.cli.settings.layers import Given, Layer, advice, listed, nearest
+from bridge.cli.mistakes import UsageError, advice, nearest
+from bridge.cli.options import FIELDS, LISTS, ONE_TO_A_LINE, flag
+from bridge.cli.settings.layers import Given, Layer, listed
 from bridge.config import ENV_PREFIX, FileSettings, ListenerSettings, LogSettings, ServerSettings
 from bridge.config_fields import BadSetting, Group
 from bridge.config_values import placeholders
