@@ -25,7 +25,7 @@ class SessionRecord(msgspec.Struct):
     credential: str
     """A digest of the one that was seen last."""
     terms: str | None
-    """A digest of the headers with which another credential may go on. None for a verified caller."""
+    """A digest of what another credential must share with the first to go on. None for a verified caller."""
     former: tuple[str, ...] = ()
     level: str | None = None
     subscriptions: tuple[str, ...] = ()
