@@ -7,7 +7,7 @@ from bridge.front.conversation import Conversation
 from bridge.front.desk import Desk
 from bridge.log import log
 from bridge.protocol.errors import RpcError
-from bridge.protocol.framing import LineReader, TooLong, write_line
+from bridge.protocol.framing import LineReader, TooLong, one_line
 from bridge.protocol.interfaces import LOCAL_USER, Transport
 from bridge.protocol.message import from_client
 from bridge.report.trace import tracer
@@ -77,7 +77,7 @@ class StdioFront:
     def send(self, message: bytes) -> None:
         if tracer.on:
             tracer.show("client < bridge", message)
-        self._console.write(write_line(message))
+        self._console.write(one_line(message), b"\n")
 
     def finish(self, response: bytes | None, error: RpcError | None = None) -> None:
         if response is not None:

@@ -63,9 +63,8 @@ class LineReader:
         return lines
 
 
-class Event(NamedTuple):
-    name: bytes
-    data: bytes | TooLong
+Event = tuple[bytes, bytes | TooLong]
+"""Its name and its data."""
 
 
 class EventReader:
@@ -91,13 +90,13 @@ class EventReader:
         if chunk and (self._after_cr or b"\r" in chunk):
             skipped = self._after_cr and chunk.startswith(b"\n")
             self._after_cr = chunk.endswith(b"\r")
-            chunk = chunk[skipped:].replace(b"\r\n", b"\n").replace(b"\r", b"\n")
+            chunk = _with_plain_line_ends(chunk, skipped)
         events = []
         for line in self._lines.feed(chunk):
             if not line:
                 self.last_id = self._id
                 if self._data.size:
-                    events.append(Event(self._name or b"message", self._data.take()))
+                    events.append((self._name or b"message", self._data.take()))
                 self._name = b""
             elif isinstance(line, TooLong):
                 name, _, head = line.head.partition(b":")
@@ -125,14 +124,23 @@ class EventReader:
                 self.retry_ms = int(value)
 
 
-def _one_line(message: bytes) -> bytes:
+def _with_plain_line_ends(chunk: bytes, start: int) -> bytes:
+    """`replace` would take ten times as long to look for CR LF."""
+    lines = []
+    while (end := chunk.find(b"\r", start)) >= 0:
+        lines.append(chunk[start:end])
+        start = end + 1 + chunk.startswith(b"\n", end + 1)
+    return b"\n".join([*lines, chunk[start:]])
+
+
+def one_line(message: bytes) -> bytes:
     """In valid JSON a bare line end can only be white space."""
     return message.replace(b"\n", b"").replace(b"\r", b"")
 
 
 def write_line(message: bytes) -> bytes:
-    return _one_line(message) + b"\n"
+    return one_line(message) + b"\n"
 
 
 def write_event(message: bytes, id: bytes = b"", name: bytes = b"message") -> bytes:
-    return b"".join((b"id: %s\n" % id if id else b"", b"event: ", name, b"\ndata: ", _one_line(message), b"\n\n"))
+    return b"".join((b"id: %s\n" % id if id else b"", b"event: ", name, b"\ndata: ", one_line(message), b"\n\n"))

@@ -1,6 +1,7 @@
 """The JSON-RPC envelope. It is the only part of a message that is always parsed."""
 
 import re
+from codecs import BOM_UTF8
 from collections.abc import Callable
 from itertools import accumulate
 
@@ -59,11 +60,9 @@ def from_client(data: bytes, max_depth: int, max_batch: int | None = None) -> Pa
 
     A batch is read only to one message past `max_batch`, which is enough to refuse it.
     """
-    if not data.isascii():
-        try:
-            data = data.decode("utf-8-sig").encode()
-        except UnicodeDecodeError:
-            return _refusal("The message is not valid UTF-8", data)
+    data = data.removeprefix(BOM_UTF8)
+    if not (data.isascii() or _is_utf8(data)):
+        return _refusal("The message is not valid UTF-8", data)
     if len(data) > max_depth and _deeper_than(data, max_depth):
         return _refusal(f"The JSON is nested deeper than the bridge's limit of {max_depth} (--max-depth)", data)
     try:
@@ -77,8 +76,9 @@ def from_client(data: bytes, max_depth: int, max_batch: int | None = None) -> Pa
 
 def from_server(data: bytes) -> Parsed | list[Parsed]:
     """Lenient, since the tool has run and its result is all that there is."""
-    if not data.isascii():
-        data = data.decode("utf-8-sig", "replace").encode()
+    data = data.removeprefix(BOM_UTF8)
+    if not (data.isascii() or _is_utf8(data)):
+        data = data.decode(errors="replace").encode()
     try:
         try:
             return _parse(data, False)
@@ -86,6 +86,15 @@ def from_server(data: bytes) -> Parsed | list[Parsed]:
             return _parse(_mended(data), False)
     except (msgspec.DecodeError, RecursionError) as error:
         return _refusal(f"not valid JSON ({error})", data)
+
+
+def _is_utf8(data: bytes) -> bool:
+    """msgspec does not look at the text that it passes over."""
+    try:
+        data.decode()
+    except UnicodeDecodeError:
+        return False
+    return True
 
 
 def _parse(data: bytes, strict: bool, max_batch: int | None = None) -> Parsed | list[Parsed]:
@@ -156,9 +165,11 @@ def _deeper_than(data: bytes, limit: int) -> bool:
     if len(marks) - marks.count(b'"') <= limit:
         return False
     if b"\\" in data:
-        marks = data.replace(b"\\\\", b"").replace(b'\\"', b"").translate(None, _NOT_STRUCTURE)
-    outside_strings = b"".join(marks.replace(b'""', b"").split(b'"')[::2])
-    return max(accumulate(memoryview(outside_strings.translate(_DEPTH_STEP)).cast("b")), default=0) > limit
+        escaped = data.translate(None, _NOT_STRUCTURE.translate(None, b"\\/bfnrtu"))
+        marks = escaped.replace(b"\\\\", b"").replace(b'\\"', b"").translate(None, _NOT_STRUCTURE)
+    steps = b"".join(marks.replace(b'""', b"").split(b'"')[::2]).translate(_DEPTH_STEP)
+    # Most brackets hold no others, and without those the depth is one less.
+    return max(accumulate(memoryview(steps.replace(b"\x01\xff", b"")).cast("b")), default=0) + bool(steps) > limit
 
 
 EDGE = 512

@@ -6,14 +6,17 @@ import queue
 import stat
 import sys
 import threading
+from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
+from itertools import islice
 
 from bridge.config import MIB
-from bridge.system.descriptors import CHUNK, read_some, reader_has_gone, write_all
+from bridge.system.descriptors import CHUNK, read_some, reader_has_gone, widen, write_all
 from bridge.timers import wait_at_most
 
 PAUSE_ABOVE, RESUME_BELOW = 32 * MIB, 16 * MIB
+_MOST_PIECES = 1024  # that one system call takes
 _CHECK_EVERY = 0.25  # seconds between looks at an idle stdout
 _PATIENCE, _ROUNDS = 2.0, 5  # at the end, the reader gets this many spells of seconds, while each brings progress
 
@@ -36,10 +39,11 @@ class Console:
         self._writer = (_LoopWriter if _pollable(sink) else _ThreadWriter)(sink, self._progressed, self._failed)
         self._reader.resume()
 
-    def write(self, data: bytes) -> None:
+    def write(self, *pieces: bytes) -> None:
         if self._closed or self._broken:
             return
-        self._writer.write(data)
+        for piece in pieces:
+            self._writer.write(piece)
         if self._writer.backlog > PAUSE_ABOVE and not self._paused:
             self._paused = True
             self._reader.pause()
@@ -116,6 +120,7 @@ class _LoopReader:
     def __init__(self, fd: int, on_input: Callable[[bytes], None], on_end: Callable[[], None]) -> None:
         self._fd, self._on_input, self._on_end = fd, on_input, on_end
         self._loop, self._ended = asyncio.get_running_loop(), False
+        widen(fd)
 
     def pause(self) -> None:
         self._loop.remove_reader(self._fd)
@@ -140,41 +145,48 @@ class _LoopReader:
 
 
 class _LoopWriter:
+    """What is written in one turn of the loop leaves in one system call, and uncopied."""
+
     def __init__(self, fd: int, on_progress: Callable[[], None], on_failure: Callable[[], None]) -> None:
         self._fd, self._on_progress, self._on_failure = fd, on_progress, on_failure
         self._loop = asyncio.get_running_loop()
-        self._waiting = bytearray()
+        self._waiting: deque[bytes | memoryview] = deque()
+        self._watching = False
         self._timer = self._loop.call_later(_CHECK_EVERY, self._check)
         self.backlog = 0
+        widen(fd)
 
     def write(self, data: bytes) -> None:
-        taken = 0
-        if not self.backlog:
-            taken = self._offer(data)
-            if taken == len(data):
-                return
-            self._loop.add_writer(self._fd, self._flush)
-        self._waiting += memoryview(data)[taken:]
-        self.backlog = len(self._waiting)
+        if not self._waiting:
+            self._loop.call_soon(self._flush)
+        self._waiting.append(data)
+        self.backlog += len(data)
 
     def close(self) -> None:
         self._halt()
         os.close(self._fd)
 
-    def _offer(self, data: bytes | bytearray) -> int:
-        try:
-            return os.write(self._fd, data)
-        except BlockingIOError:
-            return 0
-        except OSError:
-            self._on_failure()
-            return len(data)
-
     def _flush(self) -> None:
-        del self._waiting[: self._offer(self._waiting)]
-        self.backlog = len(self._waiting)
-        if not self.backlog:
+        if not (waiting := self._waiting):
+            return
+        try:
+            taken = os.writev(self._fd, list(islice(waiting, _MOST_PIECES)))
+        except BlockingIOError:
+            taken = 0
+        except OSError:
+            self._halt()
+            self._on_failure()
+            return
+        self.backlog -= taken
+        while waiting and taken >= len(waiting[0]):
+            taken -= len(waiting.popleft())
+        if waiting:
+            waiting[0] = memoryview(waiting[0])[taken:]
+        if waiting and not self._watching:
+            self._loop.add_writer(self._fd, self._flush)
+        elif self._watching and not waiting:
             self._loop.remove_writer(self._fd)
+        self._watching = bool(waiting)
         self._on_progress()
 
     def _check(self) -> None:

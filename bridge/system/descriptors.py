@@ -3,6 +3,7 @@
 import os
 import select
 import sys
+from contextlib import suppress
 
 CHUNK = 256 * 1024
 
@@ -25,6 +26,15 @@ def write_all(fd: int, data: bytes | memoryview) -> None:
             rest = rest[os.write(fd, rest) :]
         except BlockingIOError:
             select.select([], [fd], [])
+
+
+def widen(fd: int) -> None:
+    """A pipe holds 64 KiB unless it is told otherwise, and each time that it fills both ends must take a turn."""
+    if sys.platform == "linux":
+        import fcntl
+
+        with suppress(OSError):  # it is a socket, or its user has too many
+            fcntl.fcntl(fd, fcntl.F_SETPIPE_SZ, CHUNK)
 
 
 if sys.platform == "win32":

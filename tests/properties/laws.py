@@ -123,8 +123,8 @@ def events_do_not_depend_on_the_split(data, cuts, limit):
 
 def written_json_is_read_back(data):
     [line] = LineReader(len(data)).feed(write_line(data))
-    [event] = EventReader(len(data)).feed(write_event(data))
-    assert read(line) == read(event.data) == read(data)
+    [(_, carried)] = EventReader(len(data)).feed(write_event(data))
+    assert read(line) == read(carried) == read(data)
 
 
 def header_value_round_trips(text):

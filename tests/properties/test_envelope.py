@@ -72,7 +72,7 @@ def test_headers_say_what_a_server_reads_whichever_repeated_key_it_prefers(param
     written = write_request(7, request.method, request.params)
     for seen in (json.loads(written).get("params", {}), first_wins(written).get("params", {})):
         assert seen.get("name") == as_string(request.params.get("name"))
-        for header, path in MIRRORS:
+        for header, path, _ in MIRRORS:
             value = seen
             for step in ("arguments", *path):
                 value = (value or {}).get(step)

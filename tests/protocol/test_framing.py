@@ -1,6 +1,6 @@
 import tracemalloc
 
-from bridge.protocol.framing import Event, EventReader, LineReader, write_event
+from bridge.protocol.framing import EventReader, LineReader, write_event
 from bridge.protocol.message import salvage
 
 
@@ -18,8 +18,8 @@ def test_a_line_past_the_limit_is_not_kept_and_the_next_is_read():
 
 def test_an_event_past_the_limit_still_names_its_call():
     message = b'{"result":{"text":"%s"},"id":7}' % (b"x" * 5000)
-    [event] = EventReader(1000).feed(write_event(message))
-    assert salvage(*event.data) == (7, True)
+    [(_, ends)] = EventReader(1000).feed(write_event(message))
+    assert salvage(*ends) == (7, True)
 
 
 def test_comments_and_empty_events_only_move_the_place_to_resume_from():
@@ -32,5 +32,5 @@ def test_a_resumed_stream_forgets_half_an_event():
     reader = EventReader(100)
     reader.feed(b"id: 1\ndata: a\n\nid: 2\nevent: other\ndata: b\n")
     reader = reader.resumed()
-    assert reader.feed(b"data: c\n\n") == [Event(b"message", b"c")]
+    assert reader.feed(b"data: c\n\n") == [(b"message", b"c")]
     assert reader.last_id == b"1"
