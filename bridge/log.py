@@ -1,13 +1,29 @@
 """The log. Event names are fixed strings, and no entry holds a credential or a payload."""
 
-import sys
+from collections.abc import Callable
+from functools import cache
+from typing import TYPE_CHECKING, cast
 
-# Where rich is installed, structlog would spend 40 ms on loading it, for tracebacks that the bridge writes itself.
-sys.modules.setdefault("rich", None)  # type: ignore[arg-type]  # None makes its import fail
-try:
+if TYPE_CHECKING:
+    from structlog.typing import FilteringBoundLogger
+
+before_the_first_entry: list[Callable[[], None]] = []
+
+
+@cache
+def _logger() -> object:
     import structlog
-finally:
-    if sys.modules["rich"] is None:
-        del sys.modules["rich"]
 
-log: structlog.typing.FilteringBoundLogger = structlog.get_logger()
+    for set_up in before_the_first_entry:
+        set_up()
+    return structlog.get_logger()
+
+
+class _Log:
+    """Loads structlog on first use, so that `stdio` can answer its client without it."""
+
+    def __getattr__(self, name: str) -> object:
+        return getattr(_logger(), name)
+
+
+log = cast("FilteringBoundLogger", _Log())

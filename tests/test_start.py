@@ -4,18 +4,18 @@ import os
 
 import pytest
 
-from tests.config.support import lists
+from tests.config.support import URL, lists, logged, run
 from tests.kit.client import Client
-from tests.kit.programs import loaded_by
+from tests.kit.programs import PIPE, loaded_by
 from tests.kit.words import NEW, OLD
 
 ON_DEMAND = {
-    *("pydantic", "pydantic_core", "rich.console", "difflib", "tomllib", "pyjson5", "prometheus_client", "jinja2"),
+    *("pydantic", "pydantic_core", "difflib", "tomllib", "pyjson5", "prometheus_client", "jinja2"),
     *("authlib", "joserfc", "cryptography", "filelock", "platformdirs", "truststore", "redis"),
     *("bridge.cli.check", "bridge.cluster", "bridge.route.tools", "bridge.translate.tasks"),
     *("bridge.report.masking", "bridge.report.migration"),
 }
-OF_A_LISTENER = {"aiohttp.web", "bridge.front.http", "bridge.auth.served"}
+NOT_FOR_STDIO = {"rich.console", "aiohttp.web", "bridge.front.http", "bridge.auth.served"}
 
 
 @pytest.fixture
@@ -44,11 +44,25 @@ def loaded_by_the_first_list(stage, tmp_path):
     ],
 )
 async def test_stdio_loads_only_what_it_uses(loaded_by_the_first_list, server, settings, other_transport):
-    assert await loaded_by_the_first_list(server, **settings) & {*ON_DEMAND, *OF_A_LISTENER, other_transport} == set()
+    assert await loaded_by_the_first_list(server, **settings) & {*ON_DEMAND, *NOT_FOR_STDIO, other_transport} == set()
 
 
 async def test_a_number_is_left_to_pydantic(loaded_by_the_first_list):
     assert "pydantic" in await loaded_by_the_first_list(NEW, call_timeout=60)
+
+
+async def test_the_log_is_not_loaded_before_its_first_entry():
+    imports = (await run("stdio", URL, PYTHONPROFILEIMPORTTIME="1")).err
+    assert "bridge.system.logs" in imports
+    assert "structlog" not in imports
+
+
+async def test_even_the_shortest_run_logs_the_servers_revision(stage):
+    stage.bridge(await stage.server(NEW))
+    client = await Client(OLD, "stdio", bridge := await stage.launch("stdio", stderr=PIPE)).connect()
+    bridge.terminate()
+    assert (await logged(bridge, "found the server"))["revision"] == NEW
+    await client.close()
 
 
 def test_serve_loads_only_what_it_uses():

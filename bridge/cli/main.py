@@ -10,6 +10,8 @@ def main(words: list[str] | None = None) -> int:
     fork_if_init()
     fill_standard_streams()
     gc.disable()  # until the loop runs, since imports leave next to nothing to collect
+    # Where rich is installed, structlog would spend 40 ms on loading it, for tracebacks that the bridge writes itself.
+    sys.modules.setdefault("rich", None)  # type: ignore[arg-type]  # None makes its import fail
     from bridge.cli.commands import run
 
     return run(sys.argv[1:] if words is None else words)

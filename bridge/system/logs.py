@@ -12,15 +12,14 @@ from functools import cache
 from itertools import islice
 from typing import TYPE_CHECKING, Any
 
-import structlog
-from structlog.typing import EventDict
-
 from bridge.config import ServerSettings
-from bridge.log import log
+from bridge.log import before_the_first_entry, log
 from bridge.system.log_writer import LogWriter
 from bridge.system.redaction import library_message, summary, trace
 
 if TYPE_CHECKING:
+    from structlog.typing import EventDict, Processor
+
     from bridge.report.masking import Mask
 
 _LONGEST_VALUE = 4096  # characters
@@ -31,7 +30,8 @@ _writer: LogWriter | None = None
 _servers: list[ServerSettings] = []
 
 
-def configure(level: str, servers: Sequence[ServerSettings] = ()) -> None:
+def configure(level: str, servers: Sequence[ServerSettings] = (), *, filters: Sequence["Processor"] = ()) -> None:
+    """Call this before the first entry. The `filters` see each entry before it is masked and written."""
     global _writer
     _servers[:] = servers
     render = _readable if os.isatty(2) else _as_json
@@ -40,12 +40,18 @@ def configure(level: str, servers: Sequence[ServerSettings] = ()) -> None:
         return render(None, "", _prepare(None, "warning", {"event": "log entries dropped", "count": count}))
 
     writer = _writer = _writer or LogWriter(2, describe_loss)
-    structlog.configure(
-        processors=[structlog.contextvars.merge_contextvars, _prepare, render],
-        wrapper_class=structlog.make_filtering_bound_logger(level),
-        logger_factory=lambda *_: writer,
-        cache_logger_on_first_use=True,
-    )
+
+    def set_up_structlog() -> None:
+        import structlog
+
+        structlog.configure(
+            processors=[*filters, structlog.contextvars.merge_contextvars, _prepare, render],
+            wrapper_class=structlog.make_filtering_bound_logger(level),
+            logger_factory=lambda *_: writer,
+            cache_logger_on_first_use=True,
+        )
+
+    before_the_first_entry.append(set_up_structlog)
     # Below this level the libraries describe traffic, aiohttp's access log included.
     logging.basicConfig(handlers=[_Libraries()], level=logging.WARNING, force=True)
     logging.captureWarnings(True)
@@ -88,7 +94,7 @@ def _unhandled(report: Any) -> None:
     log.error("unhandled exception", exc_info=report.exc_value)
 
 
-def _prepare(logger: object, method: str, entry: EventDict) -> EventDict:
+def _prepare(logger: object, method: str, entry: "EventDict") -> "EventDict":
     error = entry.pop("exc_info", None)
     error = sys.exception() if error is True else error[1] if isinstance(error, tuple) else error
     head: dict[str, Any] = {"time": datetime.now(UTC).isoformat(timespec="milliseconds"), "level": method, "event": ""}
@@ -116,11 +122,11 @@ def _plain(value: object, depth: int = 2) -> Any:
     return text if len(text) <= _LONGEST_VALUE else f"{text[:_LONGEST_VALUE]}..."
 
 
-def _as_json(logger: object, method: str, entry: EventDict) -> str:
+def _as_json(logger: object, method: str, entry: "EventDict") -> str:
     return json.dumps(entry, separators=(",", ":"))  # ASCII only, so nothing in it can steer a terminal
 
 
-def _readable(logger: object, method: str, entry: EventDict) -> str:
+def _readable(logger: object, method: str, entry: "EventDict") -> str:
     del entry["time"]
     head = f"{datetime.now():%H:%M:%S} {entry.pop('level'):<7} {_escaped(str(entry.pop('event')))}"
     below = "".join(f"\n    {_escaped(line)}" for line in entry.pop("traceback", ()))

@@ -40,6 +40,7 @@ from bridge.upstream.session import LegacySession
 
 _SOUNDS_LEGACY = re.compile("session|initiali[sz]|protocol.?version", re.IGNORECASE)
 _DOUBT_SECONDS = 10
+_ANNOUNCE_SECONDS = 0.1
 _PROMPT_SECONDS = 0.5
 """How long a request that has failed for good waits for a search, so that the next one finds the right era."""
 
@@ -168,7 +169,7 @@ class Server:
             self._found_legacy(found)
             return found
         if found is not self._link:
-            log.info("found the server", revision=self.revision.name)
+            self._jobs.start(_announce(self.revision))
             self._link, self._legacy = found, False
             self.found += 1
             self.ledger.server_is(self.revision.name, Transport.HTTP if self.is_http else Transport.STDIO)
@@ -176,7 +177,7 @@ class Server:
 
     def _found_legacy(self, session: LegacySession) -> None:
         if not self._legacy:
-            log.info("found the server", revision=session.greeting.revision.name)
+            self._jobs.start(_announce(session.greeting.revision))
         self._legacy = True
 
     async def call(self, request: Request, caller: Caller, sink: Sink) -> Fields:
@@ -223,6 +224,14 @@ class Server:
     async def close(self) -> None:
         self._jobs.cancel()
         await self._connector.close()
+
+
+async def _announce(revision: Revision) -> None:
+    """The first entry loads the log, which a client's first requests should not wait for."""
+    try:
+        await asyncio.sleep(_ANNOUNCE_SECONDS)
+    finally:
+        log.info("found the server", revision=revision.name)
 
 
 def _close_unwanted(search: asyncio.Task[Session | RpcError]) -> None:

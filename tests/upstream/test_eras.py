@@ -142,11 +142,12 @@ async def test_a_server_that_refuses_a_revision_is_offered_one_that_it_lists(con
 
 @both_eras
 @servers(NEW)
-async def test_an_outage_does_not_change_the_era(connect, logged, client, server):
+async def test_an_outage_does_not_change_the_era(connect, stage, logged, client, server):
     client, server = await connect(client, server)
     await works(client, server)
     on_http(server, "POST", plain(502))
     assert "HTTP 502" in (await (await client.sends("tools/call", name="work")).error())["message"]
     server.intercept = None
     await works(client, server)
+    await stage.shut_down_bridge()
     assert len([entry for entry in logged if entry["event"] == "found the server"]) == 1

@@ -15,7 +15,7 @@ import msgspec
 from bridge import NAME
 from bridge.auth.login.errors import LoginFailed
 from bridge.auth.login.places import login_file
-from bridge.cli.check.diagnosis import diagnose, last_words, listen_to_the_log
+from bridge.cli.check.diagnosis import diagnose, last_words, log_listener
 from bridge.cli.check.findings import Finding, Found, lines
 from bridge.cli.check.oauth import Protection, protection
 from bridge.cli.check.outlook import described, outlook
@@ -41,8 +41,7 @@ _IMPATIENT = {"start_timeout": 60, "call_timeout": 30}
 def check(arguments: argparse.Namespace) -> int:
     sources = Sources(arguments, **_IMPATIENT)
     shared = sources.settings()
-    logs.configure(shared.log.log_level)
-    listen_to_the_log(shown=arguments.log_level is not None)
+    logs.configure(shared.log.log_level, filters=[log_listener(shown=arguments.log_level is not None)])
     return runtime.run(_Check(sources, shared.listener, arguments).run)
 
 

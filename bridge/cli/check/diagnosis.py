@@ -5,7 +5,7 @@ from collections import deque
 from contextvars import ContextVar
 
 import structlog
-from structlog.typing import EventDict
+from structlog.typing import EventDict, Processor
 
 from bridge import NAME
 from bridge.cli.check.paste import without_secrets
@@ -25,7 +25,7 @@ last_words: ContextVar[deque[str]] = ContextVar("last_words")
 """The end of what the child of this task wrote to stderr."""
 
 
-def listen_to_the_log(*, shown: bool) -> None:
+def log_listener(*, shown: bool) -> Processor:
     def keep(logger: object, method: str, entry: EventDict) -> EventDict:
         if entry["event"] == "server stderr":
             last_words.get(deque()).append(entry["line"])
@@ -33,7 +33,7 @@ def listen_to_the_log(*, shown: bool) -> None:
             raise structlog.DropEvent
         return entry
 
-    structlog.configure(processors=[keep, *structlog.get_config()["processors"]])
+    return keep
 
 
 def diagnose(error: RpcError, settings: ServerSettings, *, offers_login: bool) -> str:

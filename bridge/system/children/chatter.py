@@ -4,8 +4,10 @@ import logging
 import time
 from collections import deque
 from collections.abc import Callable
+from typing import TYPE_CHECKING
 
-from structlog.typing import FilteringBoundLogger
+if TYPE_CHECKING:
+    from structlog.typing import FilteringBoundLogger
 
 LONGEST_LINE = 2000  # bytes
 BURST, PER_SECOND = 200, 20  # lines
@@ -15,7 +17,7 @@ TAIL = 30  # lines
 class Chatter:
     __slots__ = ("_allowance", "_clock", "_counted", "_log", "_partial", "_skipped", "_tail")
 
-    def __init__(self, log: FilteringBoundLogger, clock: Callable[[], float] = time.monotonic) -> None:
+    def __init__(self, log: "FilteringBoundLogger", clock: Callable[[], float] = time.monotonic) -> None:
         self._log, self._clock = log, clock
         self._allowance, self._counted = float(BURST), clock()
         self._partial = b""
