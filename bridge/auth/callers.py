@@ -34,7 +34,7 @@ def identify(headers: Mapping[str, str], *, local: bool) -> Caller:
 
     `local` says that the listener and the name that the request used for it are both this machine's alone.
     """
-    if given := credentials(headers):
+    if not headers.keys().isdisjoint(_CREDENTIALS) and (given := credentials(headers)):
         return Caller(id := digest(given), given, id)
     return LOCAL_USER if local and not is_forwarded(headers) else STRANGER
 
@@ -62,4 +62,4 @@ def _subject(token: str) -> tuple[object, object] | None:
 
 
 def is_forwarded(headers: Mapping[str, str]) -> bool:
-    return any(map(headers.__contains__, _FORWARDING))
+    return not headers.keys().isdisjoint(_FORWARDING)

@@ -112,7 +112,9 @@ def without_meta_key(holder: Fields, key: str) -> Fields:
 
 def legacy_request(request: Request) -> Request:
     """Without the keys by which a modern request describes its client."""
-    meta = {key: value for key, value in request.meta.items() if key not in names.REQUEST_KEYS}
+    meta = request.meta.copy()
+    for key in names.REQUEST_KEYS:
+        meta.pop(key, None)
     return Request(request.method, request.params, meta)
 
 

@@ -100,7 +100,7 @@ def without(source: Fields, *keys: str) -> Fields:
 
 
 def meta_of(holder: Fields) -> Fields:
-    return as_object(holder.get("_meta")) or {}
+    return (as_object(holder["_meta"]) or {}) if "_meta" in holder else {}
 
 
 def with_meta(params: Fields, meta: Fields) -> Fields:

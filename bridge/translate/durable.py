@@ -109,8 +109,12 @@ class DurableSession:
         if self.on_change:
             await self.on_change()
 
+    @property
+    def is_open(self) -> bool:
+        return self._current is not None
+
     async def ready(self, caller: Caller) -> Greeting:
-        return (self._current or await self._tenure(caller)).session.greeting
+        return (await self._tenure(caller)).session.greeting
 
     async def _tenure(self, caller: Caller) -> _Tenure:
         while not self._closed:

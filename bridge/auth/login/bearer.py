@@ -57,13 +57,16 @@ class Bearer:
         """The login is the user's own, so nobody borrows it just by reaching the listener."""
         return (caller.local or caller.verified) and hdrs.AUTHORIZATION not in dict(caller.headers)
 
-    async def send(self, attempt: Attempt, headers: dict[str, str], caller: Caller, *, may_ask: bool) -> ClientResponse:
+    def send(
+        self, attempt: Attempt, headers: dict[str, str], caller: Caller, *, may_ask: bool
+    ) -> Awaitable[ClientResponse]:
         """`attempt` sends `headers`. A refused request has not run, and is repeated once after each kind of remedy."""
+        return (self._send if caller.local else self._send_for_another)(attempt, headers, may_ask)
+
+    async def _send_for_another(self, attempt: Attempt, headers: dict[str, str], may_ask: bool) -> ClientResponse:
         try:
             return await self._send(attempt, headers, may_ask)
         except LoginFailed as failure:
-            if caller.local:
-                raise
             # With the link or the code, one caller could make its own account the one that all of them act as.
             log.warning("a caller needs the bridge's own login", reason=failure.message)
             raise LoginFailed("The bridge's own login to the server fails. Its log says what to do") from None

@@ -21,6 +21,7 @@ from bridge.protocol.headers import EVENT_STREAM, JSON, LAST_EVENT
 from bridge.protocol.interfaces import Caller
 from bridge.protocol.message import EDGE, Id, Message, Parsed, from_client, write_error
 from bridge.report.trace import tracer
+from bridge.system.network import at_hand
 from bridge.timers import Ticker
 
 _STREAM_HEADERS = {
@@ -135,7 +136,8 @@ class Visit:
             if hdrs.ORIGIN in headers and self._http.content_type != JSON:
                 raise RpcError(INVALID_REQUEST, f"Content-Type must be {JSON}", status=415)
             try:
-                self.body, self.whole = await self._receive(limits.max_message_bytes)
+                body = at_hand(self._http.content, most := limits.max_message_bytes)
+                self.body, self.whole = (body, True) if body else await self._receive(most)
             except (HttpProcessingError, web.RequestPayloadError):
                 raise RpcError(PARSE_ERROR, "The body does not match its length or encoding", status=400) from None
             if tracer.on and self.whole:
@@ -150,8 +152,6 @@ class Visit:
 
     async def _receive(self, limit: int) -> tuple[bytes, bool]:
         request, content = self._http, self._http.content
-        if content.is_eof() and content.total_bytes <= limit:
-            return content.read_nowait(), True
         awaits_consent = request.headers.get(hdrs.EXPECT, "").lower() == "100-continue" and not content.is_eof()
         if (request.content_length or 0) > limit:
             return b"" if awaits_consent else await content.read(EDGE), False

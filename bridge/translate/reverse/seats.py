@@ -137,7 +137,8 @@ class Seat:
         if len(self.lanes) > 1:
             self.lanes[lane] = self.lanes.pop(lane)
         try:
-            await lane.session.ready(caller)
+            if not lane.session.is_open:
+                await lane.session.ready(caller)
             if lane.roots.key is not None:
                 if lane.roots.refused:
                     lane.roots.restart()

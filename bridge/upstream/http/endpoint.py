@@ -1,5 +1,6 @@
 """A server's address and the pooled connections to it. aiohttp's errors stop here."""
 
+import asyncio
 import socket
 from contextlib import suppress
 from functools import partial
@@ -15,7 +16,15 @@ from bridge.protocol.errors import AUTH_STATUSES, Interrupted, Refused, SessionL
 from bridge.protocol.headers import SESSION
 from bridge.protocol.interfaces import Caller
 from bridge.report.trace import tracer
-from bridge.system.network import CONNECT_ERRORS, TRANSPORT_ERRORS, USER_AGENT, Network, cause_of, configured_headers
+from bridge.system.network import (
+    CONNECT_ERRORS,
+    HEADER_BYTES,
+    TRANSPORT_ERRORS,
+    USER_AGENT,
+    Network,
+    cause_of,
+    configured_headers,
+)
 from bridge.timers import Patience
 from bridge.upstream.http.responses import excerpt, relayed_headers, status_of
 
@@ -23,7 +32,6 @@ _ACCEPTED_SECONDS = 60
 # Node and uvicorn close an idle connection after 5 s. A call that meets that close has an unknown outcome.
 _IDLE_SECONDS = 4
 _REDIRECTS = 5
-_HEADER_BYTES = 2**16
 # macOS has the second name for the first option.
 _TCP_PROBES = {"TCP_KEEPIDLE": 30, "TCP_KEEPALIVE": 30, "TCP_KEEPINTVL": 10, "TCP_KEEPCNT": 3}
 PATH_FIX = "Check that the URL names the MCP endpoint, whose path usually ends in /mcp or /sse"
@@ -62,8 +70,8 @@ class Endpoint:
         logs_in = settings.login not in (None, "off") and not self._key
         self._bearer = Bearer(settings, self._network, self.patience) if logs_in else None
         self._accepted: TTLCache[str, bool] = TTLCache(settings.max_sessions, _ACCEPTED_SECONDS)
-        self._renewed: TTLCache[str, bool] = TTLCache(settings.max_sessions, _ACCEPTED_SECONDS / 60)
-        """Those just written there. A write costs ten times a look, and would come with every call."""
+        self._renewed: set[str] = set()
+        """Those written there in this second. A write is too dear for every call."""
         self._client = aiohttp.ClientSession(
             # Open streams hold connections, so a pool limit would make calls wait for ever.
             connector=aiohttp.TCPConnector(limit=0, keepalive_timeout=_IDLE_SECONDS, socket_factory=_probing_socket),
@@ -72,7 +80,7 @@ class Endpoint:
             # Unlike `sock_connect`, it also covers the look-up of the name and a proxy's answer.
             timeout=aiohttp.ClientTimeout(total=None, connect=settings.connect_timeout),
             read_bufsize=MIB,
-            max_field_size=_HEADER_BYTES,
+            max_field_size=HEADER_BYTES,
         )
 
     def accepted(self, caller: Caller) -> bool:
@@ -80,7 +88,10 @@ class Endpoint:
 
     def accept(self, caller: Caller) -> None:
         if caller.credential not in self._renewed:
-            self._accepted[caller.credential] = self._renewed[caller.credential] = True
+            if not self._renewed:
+                asyncio.get_running_loop().call_later(1, self._renewed.clear)
+            self._renewed.add(caller.credential)
+            self._accepted[caller.credential] = True
 
     async def request(
         self,
@@ -152,7 +163,7 @@ class Endpoint:
         response.release()
         if response.status in AUTH_STATUSES:
             self._accepted.pop(caller.credential, None)
-            self._renewed.pop(caller.credential, None)
+            self._renewed.discard(caller.credential)
             self.has_challenged = True
         if response.status == 401 and self._key and (hdrs.AUTHORIZATION in self._configured or not caller.headers):
             # Its challenge would send the client to log in, for a token that the key displaces.

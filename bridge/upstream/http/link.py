@@ -9,7 +9,7 @@ from bridge.protocol.interfaces import DEAF, Audience, Caller, Transport
 from bridge.protocol.message import Message, from_server, own_id
 from bridge.protocol.raw import fields
 from bridge.report.trace import tracer
-from bridge.system.network import TRANSPORT_ERRORS, read_at_most
+from bridge.system.network import TRANSPORT_ERRORS, at_hand, read_at_most
 from bridge.upstream.http.endpoint import PATH_FIX, Endpoint
 from bridge.upstream.http.responses import excerpt, let_go, relayed_headers, status_of
 from bridge.upstream.link import Link, Links
@@ -49,12 +49,14 @@ class HttpLink(Link):
         return failure
 
     async def _read_json(self, response: ClientResponse, pending: Pending) -> None:
+        content, most = response.content, self._settings.max_message_bytes
         try:
-            body = await read_at_most(response.content, self._settings.max_message_bytes)
+            body = at_hand(content, most) or await read_at_most(content, most)
         except TRANSPORT_ERRORS as error:
             raise self._endpoint.broke(error) from None
         finally:
-            response.release()
+            if not response.closed:
+                response.release()
         if body is None:
             raise self._too_long()
         self._receive(body, pending)
