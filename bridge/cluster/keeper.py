@@ -20,9 +20,10 @@ from bridge.cluster.sessions import SharedSessions
 from bridge.cluster.store import Store, StoreDown
 from bridge.cluster.vault import Vault
 from bridge.front.desk import Desk
+from bridge.front.http.responses import refusal
 from bridge.front.http.sessions import UnknownSession
 from bridge.front.http.stream import Stream
-from bridge.front.http.visit import Handler, Visit, refusal, request_id
+from bridge.front.http.visit import Handler, Visit, request_id
 from bridge.jobs import Backoff, Jobs
 from bridge.protocol import names
 from bridge.protocol.errors import RpcError, Unreachable

@@ -11,7 +11,7 @@ from bridge.protocol.framing import LineReader, TooLong, one_line
 from bridge.protocol.interfaces import LOCAL_USER, Transport
 from bridge.protocol.message import from_client
 from bridge.report.trace import tracer
-from bridge.system.console import Console
+from bridge.system.stdio.console import Console
 
 
 class StdioFront:

@@ -3,7 +3,6 @@
 import re
 from codecs import BOM_UTF8
 from collections.abc import Callable
-from itertools import accumulate
 
 import msgspec
 from msgspec import UNSET, Raw, UnsetType
@@ -11,6 +10,7 @@ from msgspec import UNSET, Raw, UnsetType
 from bridge.protocol.errors import INVALID_PARAMS, INVALID_REQUEST, PARSE_ERROR, RpcError
 from bridge.protocol.interfaces import Request
 from bridge.protocol.raw import NULL, Fields, as_array, as_integer, as_object, encode, raw
+from bridge.protocol.screening import deeper_than, is_utf8, mended, whole_characters
 
 Id = int | str
 
@@ -47,12 +47,6 @@ Parsed = Message | Malformed
 
 _decode = msgspec.json.Decoder(Message).decode
 _id: Callable[[Raw], Id] = msgspec.json.Decoder(Id).decode
-# Patterns for broken messages are compiled on first use.
-# Pairs are matched too, so that a search never starts in the middle of one.
-_SURROGATE = rb"\\(?:\\|u[dD](?:[89abAB][0-9a-fA-F]{2}\\u[dD][c-fC-F]|([89a-fA-F]))[0-9a-fA-F]{2})"
-_NOT_A_NUMBER = rb'(?s)"(?:[^"\\]++|\\.?)*+"?|(NaN|-?Infinity)'
-_NOT_STRUCTURE = bytes(set(range(256)) - set(b'[]{}"'))
-_DEPTH_STEP = bytes.maketrans(b"[{]}", b"\x01\x01\xff\xff")
 
 
 def from_client(data: bytes, max_depth: int, max_batch: int | None = None) -> Parsed | list[Parsed]:
@@ -61,15 +55,15 @@ def from_client(data: bytes, max_depth: int, max_batch: int | None = None) -> Pa
     A batch is read only to one message past `max_batch`, which is enough to refuse it.
     """
     data = data.removeprefix(BOM_UTF8)
-    if not (data.isascii() or _is_utf8(data)):
+    if not (data.isascii() or is_utf8(data)):
         return _refusal("The message is not valid UTF-8", data)
-    if len(data) > max_depth and _deeper_than(data, max_depth):
+    if len(data) > max_depth and deeper_than(data, max_depth):
         return _refusal(f"The JSON is nested deeper than the bridge's limit of {max_depth} (--max-depth)", data)
     try:
         try:
             return _parse(data, True, max_batch)
         except msgspec.DecodeError:
-            return _parse(_whole_characters(data), True, max_batch)
+            return _parse(whole_characters(data), True, max_batch)
     except msgspec.DecodeError as error:
         return _refusal(f"The message is not valid JSON ({error})", data)
 
@@ -77,24 +71,15 @@ def from_client(data: bytes, max_depth: int, max_batch: int | None = None) -> Pa
 def from_server(data: bytes) -> Parsed | list[Parsed]:
     """Lenient, since the tool has run and its result is all that there is."""
     data = data.removeprefix(BOM_UTF8)
-    if not (data.isascii() or _is_utf8(data)):
+    if not (data.isascii() or is_utf8(data)):
         data = data.decode(errors="replace").encode()
     try:
         try:
             return _parse(data, False)
         except msgspec.DecodeError:
-            return _parse(_mended(data), False)
+            return _parse(mended(data), False)
     except (msgspec.DecodeError, RecursionError) as error:
         return _refusal(f"not valid JSON ({error})", data)
-
-
-def _is_utf8(data: bytes) -> bool:
-    """msgspec does not look at the text that it passes over."""
-    try:
-        data.decode()
-    except UnicodeDecodeError:
-        return False
-    return True
 
 
 def _parse(data: bytes, strict: bool, max_batch: int | None = None) -> Parsed | list[Parsed]:
@@ -145,31 +130,6 @@ def _refusal(why: str, data: bytes) -> Malformed:
     refusal = Malformed(PARSE_ERROR, why)
     refusal.id, refusal.is_response = salvage(data[:EDGE], data[-EDGE:])
     return refusal
-
-
-def _whole_characters(data: bytes) -> bytes:
-    """JavaScript cuts text inside an emoji. The half that is left becomes U+FFFD, which every peer can read."""
-    return re.sub(_SURROGATE, lambda found: rb"\ufffd" if found[1] else found[0], data)
-
-
-def _mended(data: bytes) -> bytes:
-    """Python writes NaN and Infinity, which are not JSON. They become null, as JavaScript writes them."""
-    data = _whole_characters(data)
-    if b"NaN" in data or b"Infinity" in data:
-        return re.sub(_NOT_A_NUMBER, lambda found: b"null" if found[1] else found[0], data)
-    return data
-
-
-def _deeper_than(data: bytes, limit: int) -> bool:
-    marks = data.translate(None, _NOT_STRUCTURE)
-    if len(marks) - marks.count(b'"') <= limit:
-        return False
-    if b"\\" in data:
-        escaped = data.translate(None, _NOT_STRUCTURE.translate(None, b"\\/bfnrtu"))
-        marks = escaped.replace(b"\\\\", b"").replace(b'\\"', b"").translate(None, _NOT_STRUCTURE)
-    steps = b"".join(marks.replace(b'""', b"").split(b'"')[::2]).translate(_DEPTH_STEP)
-    # Most brackets hold no others, and without those the depth is one less.
-    return max(accumulate(memoryview(steps.replace(b"\x01\xff", b"")).cast("b")), default=0) + bool(steps) > limit
 
 
 EDGE = 512

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from contextlib import suppress
 
 from bridge.config import MIB
-from bridge.system.descriptors import write_all
+from bridge.system.stdio.descriptors import write_all
 
 CAPACITY = MIB  # bytes that may wait, besides those being written
 

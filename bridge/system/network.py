@@ -140,20 +140,3 @@ def cause_of(error: BaseException) -> str:
     if isinstance(inner, aiohttp.ClientResponseError):
         return "its answer is not HTTP. Check the port, and whether the URL should begin with http:// or https://"
     return "it closed early"
-
-
-def at_hand(content: aiohttp.StreamReader, limit: int) -> bytes:
-    """The body, if all of it has come, as a small one does with its headers. Else nothing is read."""
-    return content.read_nowait() if content.is_eof() and content.total_bytes <= limit else b""
-
-
-async def read_at_most(content: aiohttp.StreamReader, limit: int) -> bytes | None:
-    """None for a longer body, whose rest is left unread."""
-    parts, size = [], 0
-    while chunk := await content.readany():
-        parts.append(chunk)
-        if (size := size + len(chunk)) > limit:
-            return None
-        if content.at_eof():
-            break
-    return b"".join(parts)

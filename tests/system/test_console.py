@@ -10,9 +10,11 @@ pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="sockets and ter
 
 ECHO = """
     import asyncio, sys
-    from bridge.system import console as streams, init, runtime
+    from bridge.system import init, runtime
+    from bridge.system.stdio import console as streams, polled, threaded
 
-    streams.PAUSE_ABOVE, streams.RESUME_BELOW, streams._PATIENCE, streams._CHECK_EVERY = 2**20, 2**19, 0.5, 0.05
+    streams.PAUSE_ABOVE, streams.RESUME_BELOW, streams._PATIENCE = 2**20, 2**19, 0.5
+    polled.CHECK_SECONDS = threaded.CHECK_SECONDS = 0.05
     if "threads" in sys.argv:
         streams._pollable = lambda fd: False
 
@@ -34,7 +36,7 @@ ECHO = """
         print("open", flush=True)
         await stop.wait()
         await console.close()
-        return int(most > streams.PAUSE_ABOVE + streams.CHUNK)
+        return int(most > streams.PAUSE_ABOVE + polled.CHUNK)
 
     init.fill_standard_streams()
     sys.exit(asyncio.run(main(asyncio.Event())) if "asyncio" in sys.argv else runtime.run(main))

@@ -17,6 +17,7 @@ from bridge.auth.login.errors import LoginFailed
 from bridge.auth.login.records import Model
 from bridge.config import MIB, ServerSettings
 from bridge.protocol.headers import EVENT_STREAM, JSON
+from bridge.system.bodies import read_up_to
 from bridge.system.network import (
     HEADER_BYTES,
     TRANSPORT_ERRORS,
@@ -24,7 +25,6 @@ from bridge.system.network import (
     Network,
     cause_of,
     configured_headers,
-    read_at_most,
 )
 
 _Shape = TypeVar("_Shape", bound=Model)
@@ -111,7 +111,7 @@ class Web:
 
 
 async def _json_of(response: aiohttp.ClientResponse) -> dict[str, Any]:
-    if response.content_type == EVENT_STREAM or not (data := await read_at_most(response.content, MIB)):
+    if response.content_type == EVENT_STREAM or len(data := await read_up_to(response.content, MIB)) > MIB:
         return {}
     with suppress(ValueError, RecursionError):
         if isinstance(parsed := json.loads(data), dict):

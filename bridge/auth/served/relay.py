@@ -20,7 +20,8 @@ from bridge.config import MIB, ServerSettings
 from bridge.jobs import Jobs, SharedAttempt
 from bridge.log import log
 from bridge.protocol.errors import INVALID_REQUEST, RpcError, Unavailable, Unreachable
-from bridge.system.network import TRANSPORT_ERRORS, cause_of, configured_headers, read_at_most
+from bridge.system.bodies import read_up_to
+from bridge.system.network import TRANSPORT_ERRORS, cause_of, configured_headers
 
 _METADATA = re.compile(r"/\.well-known/(oauth-(protected-resource|authorization-server)|openid-configuration)(/|$)")
 _FIXED = ("/authorize", "/token", "/register")
@@ -138,6 +139,6 @@ class Relay:
 
 
 async def _whole(content: aiohttp.StreamReader, status: int) -> bytes:
-    if (body := await read_at_most(content, _MOST_BYTES)) is None:
+    if len(body := await read_up_to(content, _MOST_BYTES)) > _MOST_BYTES:
         raise RpcError(INVALID_REQUEST, f"A body in a login may have at most {_MOST_BYTES} bytes", status=status)
     return body

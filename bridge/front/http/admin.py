@@ -12,7 +12,7 @@ from bridge.front.desk import Desk
 from bridge.front.http.guard import Guard
 from bridge.front.http.mount import path_of
 from bridge.front.http.readiness import LeftOut, Readiness
-from bridge.front.http.visit import refusal
+from bridge.front.http.responses import refusal
 from bridge.protocol.errors import INVALID_REQUEST, RpcError
 from bridge.protocol.headers import JSON
 from bridge.protocol.raw import encode

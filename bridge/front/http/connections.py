@@ -7,7 +7,7 @@ from typing import Any
 from aiohttp import web
 
 from bridge.config import MIB, ListenerSettings
-from bridge.front.http.visit import refusal
+from bridge.front.http.responses import refusal
 from bridge.protocol.errors import INVALID_REQUEST, OverLimit, RpcError
 from bridge.system.tuning import most_files
 from bridge.timers import Ticker

@@ -16,7 +16,8 @@ from bridge.front.http.admin import Admin
 from bridge.front.http.guard import Guard, is_local_name, preflight_headers
 from bridge.front.http.keeper import Keeper
 from bridge.front.http.mount import Mount, path_of
-from bridge.front.http.visit import Handler, Visit, refusal
+from bridge.front.http.responses import refusal
+from bridge.front.http.visit import Handler, Visit
 from bridge.protocol.errors import INTERNAL_ERROR, INVALID_REQUEST, RpcError
 from bridge.report.deprecations import REGISTRATION
 from bridge.system.hosts import is_loopback

@@ -41,10 +41,10 @@ class Mount:
         # An HTTP+SSE client logs in only at the address that the server names as its resource, query aside.
         if visit.request.method == hdrs.METH_GET and visit.request.query_string == SSE_QUERY:
             return self._sse.stream(visit)
-        return self._streamable.get_or_delete(visit)
+        return self._streamable.stateful.get_or_delete(visit)
 
     async def drain(self) -> None:
         await self.desk.drain()
-        self._streamable.close()
+        self._streamable.stateful.close()
         self._sse.close()
         self.access.close()

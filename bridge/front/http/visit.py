@@ -2,17 +2,17 @@
 
 import asyncio
 import re
-from collections.abc import Awaitable, Callable, Iterable, Mapping
+from collections.abc import Awaitable, Callable, Mapping
 from functools import lru_cache
 from typing import Protocol
 
 from aiohttp import hdrs, web
-from aiohttp.abc import AbstractStreamWriter
 from aiohttp.http import HttpProcessingError
 from msgspec import UNSET
 from multidict import CIMultiDict, CIMultiDictProxy
 
 from bridge.front.desk import Desk
+from bridge.front.http.responses import json_response
 from bridge.front.http.stream import Stream
 from bridge.protocol import trace_context
 from bridge.protocol.errors import INVALID_REQUEST, PARSE_ERROR, RpcError
@@ -21,7 +21,7 @@ from bridge.protocol.headers import EVENT_STREAM, JSON, LAST_EVENT
 from bridge.protocol.interfaces import Caller
 from bridge.protocol.message import EDGE, Id, Message, Parsed, from_client, write_error
 from bridge.report.trace import tracer
-from bridge.system.network import at_hand
+from bridge.system.bodies import at_hand, read_up_to
 from bridge.timers import Ticker
 
 _STREAM_HEADERS = {
@@ -29,7 +29,6 @@ _STREAM_HEADERS = {
     hdrs.CACHE_CONTROL: "no-cache, no-transform",
     "X-Accel-Buffering": "no",
 }
-_SMALL_BYTES = 16 * 1024
 _NOT_AT_ALL = re.compile(r";\s*q=0(\.0*)?\s*(;|$)")
 
 
@@ -52,33 +51,6 @@ def last_event(visit: "Visit") -> tuple[bytes, int | None]:
     """The stream that a client resumes, and the number of the last event that it got."""
     name, _, number = visit.request.headers.get(LAST_EVENT, "").encode(errors="replace").partition(b"-")
     return name, int(number) if number.isdigit() and len(number) < 20 else None
-
-
-def refusal(
-    error: RpcError, id: Id | None = None, headers: Iterable[tuple[str, str]] = (), status: int | None = None
-) -> web.Response:
-    """For what never became a call. Only a JSON-RPC response may come with 200, so that takes a `status`."""
-    status = status or (400 if error.modern_status() == 200 else error.modern_status())
-    message = write_error(id, error)
-    if tracer.on:
-        tracer.show("client < bridge", message)
-    return _json(message, status, [*headers, *error.headers])
-
-
-class _LargeResponse(web.Response):
-    async def prepare(self, request: web.BaseRequest) -> AbstractStreamWriter | None:
-        if writer := await super().prepare(request):
-            writer.send_headers()  # by themselves, or the body would be copied behind them
-        return writer
-
-    async def write_eof(self, data: bytes = b"") -> None:
-        await super().write_eof(data)
-        self.body = None  # aiohttp holds a connection's last response until its next request, an hour later perhaps
-
-
-def _json(body: bytes, status: int, headers: list[tuple[str, str]]) -> web.Response:
-    kind = _LargeResponse if len(body) > _SMALL_BYTES else web.Response
-    return kind(body=body, status=status, headers=[(hdrs.CONTENT_TYPE, JSON), *headers])
 
 
 class Head(Protocol):
@@ -136,10 +108,11 @@ class Visit:
             if hdrs.ORIGIN in headers and self._http.content_type != JSON:
                 raise RpcError(INVALID_REQUEST, f"Content-Type must be {JSON}", status=415)
             try:
-                body = at_hand(self._http.content, most := limits.max_message_bytes)
-                self.body, self.whole = (body, True) if body else await self._receive(most)
+                body = at_hand(self._http.content) or await self._receive(limits.max_message_bytes)
             except (HttpProcessingError, web.RequestPayloadError):
                 raise RpcError(PARSE_ERROR, "The body does not match its length or encoding", status=400) from None
+            self.whole = self._http.content.at_eof() and len(body) <= limits.max_message_bytes
+            self.body = body if self.whole else body[:EDGE]
             if tracer.on and self.whole:
                 tracer.learn(headers.items())
                 tracer.show("client > bridge", self.body)
@@ -150,19 +123,14 @@ class Visit:
             self.id = request_id(parsed)
         return parsed
 
-    async def _receive(self, limit: int) -> tuple[bytes, bool]:
+    async def _receive(self, limit: int) -> bytes:
         request, content = self._http, self._http.content
         awaits_consent = request.headers.get(hdrs.EXPECT, "").lower() == "100-continue" and not content.is_eof()
         if (request.content_length or 0) > limit:
-            return b"" if awaits_consent else await content.read(EDGE), False
+            return b"" if awaits_consent else await content.read(EDGE)
         if awaits_consent and request.transport:
             request.transport.write(b"HTTP/1.1 100 Continue\r\n\r\n")
-        parts, size = [], 0
-        while not content.at_eof():
-            parts.append(chunk := await content.readany())
-            if (size := size + len(chunk)) > limit:
-                return parts[0][:EDGE], False
-        return b"".join(parts), True
+        return await read_up_to(content, limit)
 
     def event_stream(self, headers: CIMultiDict[str]) -> web.StreamResponse:
         return web.StreamResponse(headers=headers)
@@ -188,12 +156,12 @@ class Visit:
         if not stream.only_the_response:
             return None
         if stream.error and status != 200:
-            return _json(
+            return json_response(
                 stream.response or write_error(None, stream.error), status, [*self.headers, *stream.error.headers]
             )
         if stream.response is None:  # a request that was cancelled is still owed one of the two content types
             return None if self.id is not None and self.takes_events else self.empty(202)
-        return _json(stream.response, status, self.headers) if self.takes_json else None
+        return json_response(stream.response, status, self.headers) if self.takes_json else None
 
     async def pump(self, stream: Stream, opening: bytes = b"") -> web.StreamResponse:
         """Write the stream's events until it ends, or another connection takes it over."""

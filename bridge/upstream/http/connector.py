@@ -9,7 +9,8 @@ from bridge.protocol.raw import Fields
 from bridge.protocol.revisions import NEWEST
 from bridge.state.catalog import Catalog
 from bridge.upstream.connector import Connector
-from bridge.upstream.http.endpoint import PATH_FIX, Endpoint
+from bridge.upstream.http.address import PATH_FIX
+from bridge.upstream.http.endpoint import Endpoint
 from bridge.upstream.http.sse import SseLink
 from bridge.upstream.http.stateless import StatelessLink
 from bridge.upstream.http.streamable import StreamableLink

@@ -1,4 +1,4 @@
-"""A server's address and the pooled connections to it. aiohttp's errors stop here."""
+"""The pooled connections to a server, and the credentials that go with each request. aiohttp's errors stop here."""
 
 import asyncio
 import socket
@@ -6,7 +6,7 @@ from contextlib import suppress
 from functools import partial
 
 import aiohttp
-from aiohttp import ClientResponse, CookieJar, hdrs
+from aiohttp import ClientResponse, hdrs
 from cachetools import TTLCache
 from yarl import URL
 
@@ -26,6 +26,8 @@ from bridge.system.network import (
     configured_headers,
 )
 from bridge.timers import Patience
+from bridge.upstream.http.address import Address
+from bridge.upstream.http.cookies import Cookies
 from bridge.upstream.http.responses import excerpt, relayed_headers, status_of
 
 _ACCEPTED_SECONDS = 60
@@ -34,32 +36,12 @@ _IDLE_SECONDS = 4
 _REDIRECTS = 5
 # macOS has the second name for the first option.
 _TCP_PROBES = {"TCP_KEEPIDLE": 30, "TCP_KEEPALIVE": 30, "TCP_KEEPINTVL": 10, "TCP_KEEPCNT": 3}
-PATH_FIX = "Check that the URL names the MCP endpoint, whose path usually ends in /mcp or /sse"
-
-
-class Cookies:
-    """What a server set for one session or caller. The jar is made on first need, as most servers set nothing."""
-
-    __slots__ = ("jar",)
-
-    def __init__(self) -> None:
-        self.jar: CookieJar | None = None
-
-    def keep(self, response: ClientResponse) -> None:
-        if self.jar is None:
-            self.jar = CookieJar(unsafe=True, quote_cookie=False)
-        self.jar.update_cookies_from_headers(response.headers.getall(hdrs.SET_COOKIE), response.url)
 
 
 class Endpoint:
     def __init__(self, settings: ServerSettings) -> None:
         given = URL(settings.url or "")
-        self.url = given.with_user(None).with_fragment(None)
-        self._shortcut: URL | None = None
-        """Where the address is known to redirect to."""
-        self._settings = settings
-        self.name = str(self.url.origin())
-        """Safe to show, where a path or a query may hold a secret."""
+        self._settings, self.address = settings, Address(given)
         self._headers: dict[str, str] = {}
         if given.user or given.password:
             self._headers[hdrs.AUTHORIZATION] = aiohttp.encode_basic_auth(given.user or "", given.password or "")
@@ -127,7 +109,7 @@ class Endpoint:
     async def _exchange(
         self, method: str, headers: dict[str, str], body: bytes | None, cookies: Cookies, url: URL | None
     ) -> ClientResponse:
-        target = url or self._shortcut or self.url
+        target = url or self.address.current
         for _ in range(_REDIRECTS):
             if cookies.jar is not None and (kept := cookies.jar.filter_cookies(target)):
                 pairs = (f"{name}={morsel.coded_value}" for name, morsel in kept.items())
@@ -141,23 +123,23 @@ class Endpoint:
                     method, target, data=body, headers=headers, allow_redirects=False, proxy=proxy, ssl=tls
                 )
             except CONNECT_ERRORS as error:
-                raise Unreachable(f"Cannot connect to {self.name}: {cause_of(error)}") from None
+                raise Unreachable(f"Cannot connect to {self.address.name}: {cause_of(error)}") from None
             except TRANSPORT_ERRORS as error:
-                raise Interrupted(f"The connection to {self.name} broke: {cause_of(error)}") from None
+                raise Interrupted(f"The connection to {self.address.name} broke: {cause_of(error)}") from None
             except ValueError:
-                raise Unreachable(f"A header for {self.name} holds a character that HTTP forbids") from None
+                raise Unreachable(f"A header for {self.address.name} holds a character that HTTP forbids") from None
             if hdrs.SET_COOKIE in response.headers:
                 cookies.keep(response)
             if 300 <= response.status < 400:
                 response.release()
-                target = self._follow(target, response)
+                target = self.address.follow(target, response)
                 continue
             if response.status == 401 and SESSION in headers and await _is_about_the_session(response):
                 raise SessionLost("The server no longer knows the session")
             if response.status == 404:
-                self._shortcut = None  # the server's successor may spell its path otherwise
+                self.address.forget_redirects()  # the server's successor may spell its path otherwise
             return response
-        raise Unreachable(f"{self.name} redirects in a loop")
+        raise Unreachable(f"{self.address.name} redirects in a loop")
 
     def _refusal(self, response: ClientResponse, caller: Caller) -> Refused:
         response.release()
@@ -179,31 +161,6 @@ class Endpoint:
         message = f"The server refused the request: {status_of(response)}"
         return Refused(message, status=response.status, headers=relayed_headers(response))
 
-    def _follow(self, source: URL, redirect: ClientResponse) -> URL:
-        moved = self._redirected(source, redirect)
-        lasting = redirect.status == 308 or _same_but_for_a_slash(moved, source)
-        # A new query may be meant for this caller alone.
-        if lasting and moved.query == source.query and source in (self.url, self._shortcut):
-            self._shortcut = moved
-        return moved
-
-    def _redirected(self, source: URL, response: ClientResponse) -> URL:
-        try:
-            moved = source.join(URL(response.headers.get(hdrs.LOCATION, ""))).with_user(None)
-            origin = moved.origin()
-        except ValueError:
-            raise Unreachable(f"{self.name} redirects to an invalid address") from None
-        if moved.host == source.host and moved.is_default_port() and source.is_default_port():
-            # A server behind a TLS proxy believes itself to be on plain HTTP.
-            moved = moved.with_scheme("https") if "https" in (source.scheme, moved.scheme) else moved
-        elif origin != source.origin():
-            if not _same_but_for_a_slash(moved, source):
-                raise Unreachable(f"{self.name} redirects to {origin}. If you trust that, give the bridge its address")
-            moved = source.with_path(moved.raw_path, encoded=True, keep_query=True)  # it names its inner host
-        if response.status not in (307, 308) and response.method != hdrs.METH_GET:
-            raise Unreachable(f"{self.name} answered {status_of(response)}. Give the bridge the final address")
-        return moved
-
     def censored(self, text: str, caller: Caller) -> str:
         """Error pages like to quote the request's address and headers."""
         from bridge.report.masking import hide, secrets_of
@@ -212,7 +169,7 @@ class Endpoint:
         return hide(text, [*secrets_of(self._settings), *sent, self._bearer.token if self._bearer else ""])
 
     def broke(self, error: BaseException) -> Interrupted:
-        return Interrupted(f"The response from {self.name} broke off: {cause_of(error)}")
+        return Interrupted(f"The response from {self.address.name} broke off: {cause_of(error)}")
 
     async def close(self) -> None:
         if self._bearer:
@@ -229,10 +186,6 @@ def _probing_socket(address: aiohttp.AddrInfoType) -> socket.socket:
             if hasattr(socket, name):
                 made.setsockopt(socket.IPPROTO_TCP, getattr(socket, name), value)
     return made
-
-
-def _same_but_for_a_slash(one: URL, other: URL) -> bool:
-    return one.path != other.path and one.path.rstrip("/") == other.path.rstrip("/")
 
 
 async def _is_about_the_session(refusal: ClientResponse) -> bool:

@@ -9,8 +9,10 @@ from bridge.protocol.interfaces import DEAF, Audience, Caller, Transport
 from bridge.protocol.message import Message, from_server, own_id
 from bridge.protocol.raw import fields
 from bridge.report.trace import tracer
-from bridge.system.network import TRANSPORT_ERRORS, at_hand, read_at_most
-from bridge.upstream.http.endpoint import PATH_FIX, Endpoint
+from bridge.system.bodies import at_hand, read_up_to
+from bridge.system.network import TRANSPORT_ERRORS
+from bridge.upstream.http.address import PATH_FIX
+from bridge.upstream.http.endpoint import Endpoint
 from bridge.upstream.http.responses import excerpt, let_go, relayed_headers, status_of
 from bridge.upstream.link import Link, Links
 from bridge.upstream.pending import Pending
@@ -51,13 +53,13 @@ class HttpLink(Link):
     async def _read_json(self, response: ClientResponse, pending: Pending) -> None:
         content, most = response.content, self._settings.max_message_bytes
         try:
-            body = at_hand(content, most) or await read_at_most(content, most)
+            body = at_hand(content) or await read_up_to(content, most)
         except TRANSPORT_ERRORS as error:
             raise self._endpoint.broke(error) from None
         finally:
             if not response.closed:
                 response.release()
-        if body is None:
+        if len(body) > most:
             raise self._too_long()
         self._receive(body, pending)
         if not pending.reply.done():

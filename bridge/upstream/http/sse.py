@@ -27,7 +27,7 @@ class SseLink(StatefulLink):
 
     def __init__(self, links: Links, endpoint: Endpoint, audience: Audience, caller: Caller) -> None:
         super().__init__(links, endpoint, audience, caller)
-        self._base = endpoint.url
+        self._base = endpoint.address.given
         self._address: URL | None = None
         self._named = asyncio.Event()
 

@@ -19,7 +19,8 @@ from bridge.protocol.errors import (
 )
 from bridge.protocol.interfaces import DEAF, Audience, Caller, Request
 from bridge.protocol.raw import as_string
-from bridge.upstream.http.endpoint import Cookies, Endpoint
+from bridge.upstream.http.cookies import Cookies
+from bridge.upstream.http.endpoint import Endpoint
 from bridge.upstream.http.link import HttpLink
 from bridge.upstream.link import Links
 from bridge.upstream.pending import Pending

@@ -9,7 +9,8 @@ from bridge.protocol.message import write_notification
 from bridge.protocol.raw import Fields, as_string
 from bridge.protocol.trace_context import with_context
 from bridge.state.catalog import Catalog
-from bridge.upstream.http.endpoint import Cookies, Endpoint
+from bridge.upstream.http.cookies import Cookies
+from bridge.upstream.http.endpoint import Endpoint
 from bridge.upstream.http.link import POST_HEADERS, HttpLink
 from bridge.upstream.http.responses import is_event_stream, let_go
 from bridge.upstream.link import Links

@@ -6,6 +6,8 @@ import sys
 from contextlib import suppress
 
 CHUNK = 256 * 1024
+CHECK_SECONDS = 0.25
+"""Between looks at whether an idle stdout still has a reader."""
 
 
 def read_some(fd: int) -> bytes:

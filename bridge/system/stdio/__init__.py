@@ -1,0 +1,1 @@
+"""The bridge's own standard streams."""
