@@ -12,16 +12,19 @@ NAMES = (
     r"|(?:api|access|private|[_-])[_-]?key|request_?state|session[_-]?id"
 )
 """These stand for a secret even in a message, where a mere `key` seldom does."""
-_SETTING = re.compile(rf"{NAMES}|(?:key|auth)$|bearer", re.IGNORECASE)
+_SETTING = re.compile(rf"{NAMES}|^(?-i:key)$", re.IGNORECASE)
+_FLAG = re.compile(rf"{NAMES}|key|token|passw|auth|bearer", re.IGNORECASE)
+"""A looser guess, as a wrong yes only hides a word. For a setting it could stop a start."""
+_HARMLESS_FLAG = re.compile(r"^--(no|max)-|-(file|timeout)$")
 _TAKES_A_PAIR = ("--header", "-H", "--env", "-e")
-_PAIR = re.compile(r"([\w.-]+ ?[:=] ?)(.*)", re.DOTALL)
+_PAIR = re.compile(r"([^\s:=]+ ?[:=] ?)(.*)", re.DOTALL)
 _RANDOM = re.compile(r"(?=[\w+=-]*\d)[\w+=-]*[A-Za-z\d]{20}[\w+=-]*")
 _IN_A_URL = re.compile(r"((?<=://)[^/]+(?=@)|(?<==)[^&]+|(?<=[?&])[^&=]+(?=&|$)|(?<=[^/]/)[\w=+~-]{20,})")
 """A user and a password, the values of a query, and a part of the path that is long enough to be a key."""
 
 
 def is_named_like_a_secret(name: str) -> bool:
-    """For a header, a variable, a flag or a query's parameter."""
+    """For a header, a variable or a query's parameter."""
     return _SETTING.search(name) is not None
 
 
@@ -52,4 +55,4 @@ def _cut(name: str, value: str) -> list[str]:
 
 
 def _takes_a_secret(name: str) -> bool:
-    return is_named_like_a_secret(name) and not name.endswith(("-file", "-timeout"))
+    return bool(_FLAG.search(name)) and not _HARMLESS_FLAG.search(name)

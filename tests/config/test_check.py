@@ -83,6 +83,9 @@ async def test_the_block_names_the_variables_that_it_needs_and_leaves_out_the_li
         ("-H|X-Key: s3cret|--header=X-Key:s3cret", "-H|X-Key: <hidden>|--header=X-Key:<hidden>"),
         ("run|server-postgres-2024-edition|sk_0123456789abcdefghijKLM", "run|server-postgres-2024-edition|<hidden>"),
         ("--header|Authorization: Bearer ${TOKEN}|--ttl-ms|5", None),
+        ("--auth-header|s3cret|--tokens=s3cret|KEYS=s3cret", "--auth-header|<hidden>|--tokens=<hidden>|KEYS=<hidden>"),
+        ("-e|a[0]=s3cret", "-e|a[0]=<hidden>"),
+        ("--max-tokens|4096|--no-auth|run", None),
         ("--token|czNjcmV0==|--auth=s3cret|run|--verbose", "--token|<hidden>|--auth=<hidden>|run|--verbose"),
         (
             "DB=postgres://me:s3cret@db/x|--db=redis://:s3cret@db",

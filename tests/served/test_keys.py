@@ -110,6 +110,13 @@ async def test_a_child_is_served_beyond_loopback_only_with_identity_or_an_isolat
     assert (await knock(stage, ALICE)).status == 200
 
 
+@pytest.mark.parametrize("query", ["projectKey=WEB", "oauth=true"])
+async def test_a_query_that_holds_no_key_is_served_beyond_loopback(stage, query):
+    server = await stage.server(OLD)
+    stage.bridge(server, url=f"{server.target['url']}?{query}", public_url="https://mcp.example")
+    assert (await knock(stage, ALICE)).status == 200
+
+
 @pytest.mark.parametrize(
     ("settings", "why"),
     [
