@@ -129,22 +129,25 @@ async def test_unfit_metadata_is_named_and_opens_no_tab(
     assert person.tabs == []
 
 
-@pytest.mark.parametrize(("path", "said"), [("", "PKCE"), ("/tenant", "another issuer")])
-async def test_only_an_issuer_with_no_path_may_differ_by_a_slash(protected, greets, issuer, path, said):
+@pytest.mark.parametrize(("listed", "own"), [("/", ""), ("/realms/a/", "/realms/a"), ("/tenant", "/tenant/")])
+async def test_an_issuer_may_be_listed_with_or_without_its_last_slash(protected, greets, person, issuer, listed, own):
     async def describe(request):
-        return web.json_response(issuer.describe())
+        return web.json_response(issuer.describe()) if "well-known" in request.path else None
 
-    (await protected()).guard.metadata = {"authorization_servers": [f"{issuer.url}{path}/"]}
-    issuer.intercept, issuer.metadata = describe, {"issuer": issuer.url + path, "code_challenge_methods_supported": []}
-    assert said in (await (await greets()).error())["message"]
+    (await protected()).guard.metadata = {"authorization_servers": [issuer.url + listed]}
+    issuer.intercept, issuer.metadata, issuer.answer = describe, {"issuer": issuer.url + own}, {"iss": issuer.url + own}
+    hello = await greets()
+    await person.follows()
+    await hello.result()
 
 
-async def test_a_login_server_may_send_a_long_header_and_a_number_as_text(logged_in, issuer):
+@pytest.mark.parametrize("lifetime", ["3600", 2**63 - 1])
+async def test_a_login_server_may_send_a_long_header_and_an_odd_lifetime(logged_in, issuer, lifetime):
     async def describe(request):
         long = {"Content-Security-Policy": "x" * 20_000}
         return web.json_response(issuer.describe(), headers=long) if "well-known" in request.path else None
 
-    issuer.intercept, issuer.lifetime = describe, "3600"
+    issuer.intercept, issuer.lifetime = describe, lifetime
     await logged_in()
     assert len(issuer.grants) == 1
 

@@ -8,9 +8,30 @@ import pytest
 
 from bridge.auth.login.places import login_file
 from bridge.auth.login.records import Record
+from bridge.auth.login.store import Store
 from bridge.config import ServerSettings
 from tests.kit.client import Client
 from tests.kit.words import OLD
+
+_TERMS = """{
+    "issuer": "https://login.example/", "token_endpoint": "https://login.example/token",
+    "revocation_endpoint": "https://login.example/revoke", "resource": null, "scopes": ["read", "write"],
+    "client": {
+        "id": "é", "auth_method": "client_secret_post", "secret": "s", "scopes": ["read"], "dynamic": true,
+        "redirect_uri": "http://127.0.0.1:41234/oauth/callback"
+    }
+}"""
+VERSION_1 = f"""{{
+    "version": 1,
+    "terms": {_TERMS},
+    "tokens": {{"access": "a b~", "refresh": "r", "issued_at": 1790000000.25, "expires_at": null}},
+    "pending": {{
+        "terms": {_TERMS}, "link": "https://login.example/activate", "expires_at": 1790000600.0, "state": "st",
+        "verifier": "v", "user_code": "WXYZ-1234", "device_code": "d", "interval": 0.1, "handed_over": true
+    }},
+    "failure": {{"message": "Refused", "at": 1789999999.0}}
+}}"""
+"""Every field that 0.1.0 stores. It never changes: a new format gets a sample of its own."""
 
 
 def store(server, content):
@@ -31,6 +52,13 @@ def first_version(issuer):
         },
         "tokens": {"access": "secret-1", "refresh": "secret-2", "issued_at": 0, "expires_at": time.time() - 1},
     }
+
+
+@pytest.mark.parametrize("novelty", ["", '"novelty": [1], '])
+def test_every_field_of_the_first_version_outlasts_a_write(tmp_path, novelty):
+    (path := tmp_path / "login.json").write_text(VERSION_1.replace('"issuer"', f'{novelty}"issuer"'), "utf-8")
+    Store(path).write()
+    assert json.loads(path.read_bytes()) == json.loads(VERSION_1)
 
 
 async def test_the_first_version_is_read_and_renewed(protected, issuer, stage):

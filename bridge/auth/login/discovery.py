@@ -100,8 +100,7 @@ async def _describe(web: Web, issuer: str) -> IssuerMetadata | None:
     if not (reply := await first_with(web, issuer_places(url), "issuer")):
         return None
     metadata = reply.read(IssuerMetadata, "OAuth metadata")
-    # Many a server lists its issuer through a URL type, which gives a bare host a slash.
-    if metadata.issuer not in (spellings(issuer) if url.path == "/" else [issuer]):
+    if metadata.issuer not in spellings(issuer):
         raise LoginFailed(f"The OAuth metadata of {url.origin()} names another issuer, so it cannot be trusted")
     web.check(metadata.token_endpoint)
     return metadata

@@ -1,6 +1,7 @@
 """The format of a stored login. docs/desktop.md describes it; a change of meaning needs a new version."""
 
 import math
+import sys
 import time
 from typing import Annotated
 
@@ -10,7 +11,7 @@ VERSION = 1
 _MARGIN_SECONDS = 30
 
 AccessToken = Annotated[str, msgspec.Meta(pattern=r"^[ -~]+\Z")]
-Seconds = Annotated[float, msgspec.Meta(ge=-1e18, le=1e18)]
+Seconds = Annotated[float, msgspec.Meta(ge=-sys.float_info.max, le=sys.float_info.max)]
 """Neither infinite nor NaN."""
 
 
