@@ -70,6 +70,12 @@ class Route:
     async def try_handshake(self, caller: Caller) -> None:
         await self._server.try_handshake(caller)
 
+    async def looks_only_at_a_key(self) -> bool:
+        """At a configured one, so that its word on a caller's credential is worth nothing."""
+        from bridge.report.secrets import holds_a_key
+
+        return holds_a_key(self.settings) and not await self._server.checks_callers()
+
     async def _open_legacy(self, hello: Hello, caller: Caller, audience: Audience) -> Session:
         if self._tasks:
             return await self._tasks.open(hello, caller, audience)

@@ -44,6 +44,11 @@ class Connector(ABC):
     def accepted(self, caller: Caller) -> bool:
         """Whether the server took this credential in the last minute."""
 
+    @property
+    def has_challenged(self) -> bool:
+        """Whether the server has ever answered 401 or 403."""
+        return False
+
     async def seems_protected(self, meta: Fields, caller: Caller) -> bool:
         """Whether the server would want a credential that this caller lacks."""
         return False

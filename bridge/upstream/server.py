@@ -28,7 +28,7 @@ from bridge.protocol.errors import (
     WrongEra,
 )
 from bridge.protocol.handshake import Hello, implementation, self_description
-from bridge.protocol.interfaces import DEAF, Audience, Caller, Request, Session, Sink, Transport
+from bridge.protocol.interfaces import DEAF, STRANGER, Audience, Caller, Request, Session, Sink, Transport
 from bridge.protocol.raw import Fields
 from bridge.protocol.revisions import NEWEST, NEWEST_LEGACY, Revision
 from bridge.report.ledger import Ledger
@@ -39,6 +39,7 @@ from bridge.upstream.probe import settled
 from bridge.upstream.session import LegacySession
 
 _SOUNDS_LEGACY = re.compile("session|initiali[sz]|protocol.?version", re.IGNORECASE)
+_NOBODY = Hello(NEWEST_LEGACY, {}, implementation(None))
 _DOUBT_SECONDS = 10
 _ANNOUNCE_SECONDS = 0.1
 _PROMPT_SECONDS = 0.5
@@ -96,12 +97,25 @@ class Server:
         """Raises the refusal that this caller's handshake would meet, for a client that must hear it sooner."""
         if self.accepted(caller):
             return
-        connector, hello = self._connector, Hello(NEWEST_LEGACY, {}, implementation(None))
         # A server may guard every method but the handshake, so a refused probe is not yet the answer.
-        if await connector.seems_protected(self_description({}, hello.info), caller):
-            found = await (connector.legacy if self._legacy else self._either)(hello, caller, DEAF)
-            if isinstance(found, LegacySession):
-                found.close()
+        if await self._connector.seems_protected(self_description({}, _NOBODY.info), caller):
+            await self._greet(caller)
+
+    async def checks_callers(self) -> bool:
+        """Whether it has ever refused one. If it has not, it is shown a stranger."""
+        connector = self._connector
+        if not connector.has_challenged:
+            with suppress(RpcError, TimeoutError):
+                async with asyncio.timeout(self._settings.connect_timeout):
+                    await self._greet(STRANGER)
+            if not (connector.has_challenged or self.accepted(STRANGER)):
+                raise Unreachable("The server could not be asked whether it checks its callers", status=503)
+        return connector.has_challenged
+
+    async def _greet(self, caller: Caller) -> None:
+        found = await (self._connector.legacy if self._legacy else self._either)(_NOBODY, caller, DEAF)
+        if isinstance(found, LegacySession):
+            found.close()
 
     async def open(self, hello: Hello, caller: Caller, audience: Audience) -> Session:
         remembered = self._legacy and not self._pinned

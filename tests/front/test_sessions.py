@@ -206,6 +206,32 @@ async def test_beside_a_configured_key_a_new_token_counts_only_if_the_server_che
     assert (await posted(client, PING, {"Authorization": "Bearer second"}))[0] == status
 
 
+@pytest.mark.parametrize("server", [OLD, NEW])
+async def test_beside_a_configured_key_a_session_goes_on_after_a_login_that_one_method_asks_for(connect, server):
+    async def guard_tools(request, body):
+        guarded = "tools/call" in str(body) and "Authorization" not in request.headers
+        return web.Response(status=401, headers={"WWW-Authenticate": CHALLENGE}) if guarded else None
+
+    client, server = await connect(OLD, server, header=["X-Partition-Key: eu"])
+    server.intercept = guard_tools
+    assert (await posted(client, message("tools/call", id="call", name="any"), {}))[0] == 401
+    client.headers["Authorization"] = "Bearer new"
+    await still_serves(client, server)
+
+
+@pytest.mark.parametrize(("server", "era"), [(OLD, "auto"), (OLD, "legacy"), (NEW, "auto"), (NEW, "modern")])
+async def test_beside_a_configured_key_a_refresh_during_an_outage_does_not_cost_the_session(connect, server, era):
+    async def fail(request, body):
+        return web.Response(status=503)
+
+    client, server = await connect(OLD, server, token="first", header=["X-Partition-Key: eu"], upstream_era=era)
+    server.intercept, client.headers["Authorization"] = fail, "Bearer second"
+    status, answer = await posted(client, PING, {})
+    assert status == 200 and "could not be asked" in answer["error"]["message"]
+    accept_only(server, "second")
+    await still_serves(client, server)
+
+
 async def test_a_borrowed_id_does_not_resume_its_owners_call(stage, connect):
     owner, server = await connect(OLD, token="owner")
     call, run = await streaming(owner, server)

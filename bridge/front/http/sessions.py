@@ -9,7 +9,7 @@ from bridge.front.conversation import Conversation
 from bridge.front.desk import Desk
 from bridge.front.http.stream import Stream
 from bridge.protocol.errors import AUTH_STATUSES, INVALID_REQUEST, RpcError, Unreachable, UpstreamFailure
-from bridge.protocol.interfaces import STRANGER, Caller, Transport
+from bridge.protocol.interfaces import Caller, Transport
 from bridge.timers import IdleTimer
 
 CHALLENGE_SECONDS = 2
@@ -125,15 +125,13 @@ class Sessions:
 
     async def _check_succession(self, session: HttpSession, caller: Caller) -> None:
         """Raises unless this credential may be a refresh, and the server's word on it is worth something."""
-        from bridge.report.secrets import holds_a_key
-
         view = session.conversation.session
         if view and view.takes_new_credentials and not caller.verified and session.terms is not None:
             if session.terms not in lineage(caller):
                 if challenge := await self.challenge_to(caller):  # it may be the owner, who has lost its token
                     raise challenge
-            elif not holds_a_key(self._desk.route.settings) or await self.challenge_to(STRANGER):
-                return  # else the bridge's key is all that the server looks at
+            elif not await self._desk.route.looks_only_at_a_key():
+                return
         raise RpcError(INVALID_REQUEST, _UNKNOWN, status=404)
 
     async def challenge_to(self, caller: Caller) -> RpcError | None:

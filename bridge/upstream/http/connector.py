@@ -57,11 +57,15 @@ class HttpConnector(Connector):
         self._stateless.revision = self.revision = modern or NEWEST
         return self._stateless
 
+    @property
+    def has_challenged(self) -> bool:
+        return self.endpoint.has_challenged
+
     async def seems_protected(self, meta: Fields, caller: Caller) -> bool:
         """Unlike a handshake, the probe leaves no session behind."""
-        if not self.endpoint.has_challenged and self._settings.upstream_era != "legacy":
+        if not self.has_challenged and self._settings.upstream_era != "legacy":
             await probe(self._stateless, meta, caller)
-        return self.endpoint.has_challenged and not self.accepted(caller)
+        return self.has_challenged and not self.accepted(caller)
 
     def accepted(self, caller: Caller) -> bool:
         return self.endpoint.accepted(caller)
