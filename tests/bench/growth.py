@@ -4,7 +4,7 @@ from functools import partial
 
 from tests.bench import work
 from tests.bench.measure import compare, repeat, staged
-from tests.bench.proxies import bridge
+from tests.bench.proxies import RELAYED, bridge, relay
 from tests.bench.report import figure
 from tests.bench.stage import Stage
 from tests.bench.words import ANSWERS_QUESTIONS
@@ -21,17 +21,20 @@ _CROWDS = (
 
 async def sizes(report):
     """CPU and peak memory for each megabyte of a result, and of arguments."""
-    for route in ("old HTTP > new HTTP", "old stdio > new HTTP", "new HTTP > old stdio"):
+    setups = [
+        (route, bridge, route) for route in ("old HTTP > new HTTP", "old stdio > new HTTP", "new HTTP > old stdio")
+    ]
+    for name, proxy, route in (*setups, ("The relay", relay, RELAYED)):
         for payload, operation in (("Result", work.download), ("Arguments", work.upload)):
             cpu, peak = {}, {}
-            async with Stage(bridge, route) as stage:
+            async with Stage(proxy, route) as stage:
                 await work.echo(stage)
                 resting = stage.resident_mb()
                 for size, turns in _SIZES.items():
                     costs = await compare({"": stage}, partial(operation, megabytes=size), width=1, turns=turns)
                     cpu[f"CPU, {size} MB"] = costs[""].cpu_us / 1e3 / size
                     peak[f"Peak, {size} MB"] = f"{figure((stage.peak_mb() - resting) / size)}x"
-            report.row("sizes", {"Route": route, "Payload": payload} | cpu | peak)
+            report.row("sizes", {"Route": name, "Payload": payload} | cpu | peak)
 
 
 async def crowds(report):

@@ -8,6 +8,8 @@ from tests.bench.install import BRIDGE, MODULES, NODE, PYTHON
 from tests.bench.words import NEW, OLD
 
 HERE = Path(__file__).parent
+RELAYED = "new HTTP > new HTTP"
+"""The route of the relay that the targets name."""
 
 
 class Route(namedtuple("Route", "client_era client_transport server_era server_transport")):
@@ -30,7 +32,8 @@ def bridge(route, port, target, *flags):
 
 
 def relay(route, port, target):
-    return [sys.executable, "-P", HERE / "relay.py", port, *target]
+    script = "child_relay.py" if route.server_transport == "stdio" else "relay.py"
+    return [sys.executable, "-P", HERE / script, port, *target]
 
 
 def mcp_proxy(route, port, target):

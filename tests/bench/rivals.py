@@ -5,7 +5,7 @@ import time
 
 from tests.bench import work
 from tests.bench.measure import added, compare, repeat, staged, turn
-from tests.bench.proxies import Route, bridge, peers, relay
+from tests.bench.proxies import RELAYED, Route, bridge, peers, relay
 from tests.bench.report import figure
 from tests.bench.stage import Stage
 
@@ -16,7 +16,6 @@ ROUTES = (
     "new HTTP > old HTTP",
     "new HTTP > old stdio",
 )
-RELAYED = "new HTTP > new HTTP"
 _JIT_SECONDS = 5
 """The proxies on Node get faster for a while."""
 
@@ -26,7 +25,7 @@ def _contenders(route):
 
 
 def _best_peer(values):
-    return min((name for name in values if name not in ("bridge", "relay", "direct")), key=values.get)
+    return min((name for name in values if name not in ("bridge", "relay", "floor", "direct")), key=values.get)
 
 
 async def _warm_up(stages):
@@ -39,7 +38,7 @@ async def calls(report):
     for route in ROUTES:
         async with staged(_contenders(route) | {"relay": Stage(relay, RELAYED)}) as stages:
             await _warm_up(stages)
-            _cpu(report, "small", route, await compare(stages, work.echo, width=16, turns=12), 4, 1.25)
+            await _small(report, route, stages)
             if route.endswith("HTTP"):
                 _cpu(report, "streamed", route, await compare(stages, work.streamed, width=16), 4, 1.4)
             _memory(report, route, {name: stage.resident_mb() for name, stage in stages.items()})
@@ -47,6 +46,19 @@ async def calls(report):
                 rivals = {name: stage for name, stage in stages.items() if name != "relay"}
                 _latency(report, route, await compare(rivals | {"direct": direct}, work.echo, width=1))
             _cpu(report, "large", route, await compare(stages, work.download, width=2, warm_up=0.5), 10, 1.75)
+
+
+async def _small(report, route, stages):
+    """On a route with stdio, also beside a relay on the same transports, which shows what the target leaves."""
+    floors = {"floor": Stage(relay, route.replace("old", "new"))} if "stdio" in route else {}
+    async with staged(floors):
+        costs = await compare(stages | floors, work.echo, width=16, turns=20, warm_up=0.5)
+    _cpu(report, "small", route, costs, 4, 1.25)
+    if floors:
+        cpu = {name: cost.cpu_us for name, cost in costs.items()}
+        floor, quarter = cpu["floor"], cpu[_best_peer(cpu)] / 4
+        cells = {"Route": route, "A quarter of the peer": quarter, "Relay on these transports": floor}
+        report.row("floor", cells | {"Left for the bridge": quarter - floor, "It takes": cpu["bridge"] - floor})
 
 
 def _cpu(report, table, route, costs, cheaper, dearer):
@@ -75,24 +87,21 @@ def _latency(report, route, costs):
 
 
 async def desktop(report):
-    """On stdio: from the launch to the first tool list, and a small call beside a relay that is on stdio too."""
+    """On stdio, from the launch to the first tool list."""
     contenders = _contenders("old stdio > new HTTP") | {"relay": Stage(relay, "new stdio > new HTTP")}
     async with staged(contenders) as stages:
         times = {name: [] for name in stages}
-        for _ in range(7):
+        for _ in range(11):
             for name, stage in stages.items():
                 began = time.perf_counter()
                 stage.client = await stage.connect()
                 await work.list_tools(stage)
                 times[name].append((time.perf_counter() - began) * 1e3)
-        await _warm_up(stages)
-        costs = await compare(stages, work.echo, width=16)
     start = {name: statistics.median(each) for name, each in times.items()}
     for name in stages:
         ratio = start[_best_peer(start)] / start[name]
         ratio = report.judge("start, peer / bridge", ratio, least=2) if name == "bridge" else f"{figure(ratio)}x"
-        cells = {"Proxy": name, "First tool list (ms)": start[name], "Fastest peer / this": ratio}
-        report.row("desktop", cells | {"CPU for a small call (µs)": costs[name].cpu_us})
+        report.row("desktop", {"Proxy": name, "First tool list (ms)": start[name], "Fastest peer / this": ratio})
 
 
 async def idle(report):
