@@ -12,10 +12,10 @@ before_the_first_entry: list[Callable[[], None]] = []
 
 @cache
 def _logger() -> object:
-    import structlog
-
     for set_up in before_the_first_entry:
         set_up()
+    import structlog
+
     return structlog.get_logger()
 
 

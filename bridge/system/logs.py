@@ -28,12 +28,15 @@ _QUOTING = ("line", "reason", "error", "tool")
 
 _writer: LogWriter | None = None
 _servers: list[ServerSettings] = []
+_spare_files: list[int] = []
+"""One for loading structlog and one for the mask, since the entry that needs them may be about having no file left."""
 
 
 def configure(level: str, servers: Sequence[ServerSettings] = (), *, filters: Sequence["Processor"] = ()) -> None:
     """Call this before the first entry. The `filters` see each entry before it is masked and written."""
     global _writer
     _servers[:] = servers
+    _spare_files.extend(os.open(os.devnull, os.O_RDONLY) for _ in range(2))
     render = _readable if os.isatty(2) else _as_json
 
     def describe_loss(count: int) -> str:
@@ -42,6 +45,7 @@ def configure(level: str, servers: Sequence[ServerSettings] = (), *, filters: Se
     writer = _writer = _writer or LogWriter(2, describe_loss)
 
     def set_up_structlog() -> None:
+        _free_a_file()
         import structlog
 
         structlog.configure(
@@ -63,9 +67,15 @@ def configure(level: str, servers: Sequence[ServerSettings] = (), *, filters: Se
 @cache
 def mask() -> "Mask":
     """The secrets that stay out of the log. Gathered on first need, as many runs quote nobody."""
+    _free_a_file()
     from bridge.report.masking import Mask
 
     return Mask(_servers)
+
+
+def _free_a_file() -> None:
+    if _spare_files:
+        os.close(_spare_files.pop())
 
 
 def flush() -> None:

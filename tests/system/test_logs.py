@@ -48,6 +48,21 @@ def test_entries_are_json_lines_of_bounded_size_from_the_level_up(logging_progra
     ]
 
 
+@pytest.mark.skipif(sys.platform == "win32", reason="needs a limit on open files")
+def test_the_first_entries_are_written_with_no_file_left_to_open(logging_program):
+    source = """
+        import contextlib, os, resource
+        resource.setrlimit(resource.RLIMIT_NOFILE, (32, 32))
+        for quoted in ({}, {"reason": "no files"}):
+            with contextlib.suppress(OSError):
+                while True:
+                    os.dup(2)
+            log.info("seen", **quoted)
+    """
+    seen = {"level": "info", "event": "seen"}
+    assert entries(logging_program(source)) == [seen, seen | {"reason": "no files"}]
+
+
 @pytest.mark.skipif(sys.platform == "win32", reason="needs a pseudo-terminal")
 def test_a_terminal_gets_readable_lines_with_text_escaped(logging_program):
     screen, terminal = os.openpty()
