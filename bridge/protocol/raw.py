@@ -89,7 +89,7 @@ def weight(held: Fields) -> int:
 
 
 def given(source: Fields, key: str) -> bool:
-    return source.get(key, NULL) != NULL
+    return key in source and source[key] != NULL
 
 
 def without(source: Fields, *keys: str) -> Fields:

@@ -46,7 +46,7 @@ class Reverse:
 
     def call(self, request: Request, caller: Caller, sink: Sink) -> Awaitable[Fields]:
         client = self._clients.of(request.meta)
-        if request.method in names.MAY_ASK and given(request.params, "requestState"):
+        if given(request.params, "requestState") and request.method in names.MAY_ASK:
             return self._resume(request, caller, client, sink)
         call = HeldCall(request, caller, client, sink)
         return self._parking.begin(call, self._run) if call.may_ask else self._run(call)
