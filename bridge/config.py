@@ -164,6 +164,8 @@ class ServerSettings(Limits, LoginSettings, AccessSettings):
         LoginSettings.check(self)
         if bool(self.url) == bool(self.command):
             raise BadSetting("name one server: a URL, -- and a command, or --config and a file")
+        if self.command and self.command[0].startswith(("http://", "https://")):
+            raise BadSetting("a URL is no command. Give it without --, or as `url` in a file")
         if self.url and (self.env or self.cwd):
             raise BadSetting("--env and --cwd are for a command. A server at a URL takes --header")
         if self.command and (self.header or self.login not in (None, "off")):
@@ -192,8 +194,8 @@ class ListenerSettings(Group):
     host: str | None = setting(None, "The address to listen on (default: both loopback addresses)")
     port: int = setting(8080, "The port to listen on; 0 takes a free one", ge=0, le=65535)
     public_url: str | None = setting(None, "Where clients reach the bridge, if that is behind a proxy", forms.address)
-    allow_host: tuple[str, ...] = setting((), "Accept this name in the Host header")
-    allow_origin: tuple[str, ...] = setting((), "Accept requests from web pages of this origin")
+    allow_host: tuple[str, ...] = setting((), "Accept this name in the Host header", forms.allowed_host)
+    allow_origin: tuple[str, ...] = setting((), "Accept requests from web pages of this origin", forms.allowed_origin)
     max_connections: int = _count(80_000, "Open connections; at the limit an idle one makes room")
     upload_timeout: float = _seconds(60, "Seconds that a request's body may stall")
     admin_port: int | None = setting(None, "Serve /metrics and /status on this port", ge=0, le=65535)

@@ -22,6 +22,18 @@ def address(text: str) -> str:
     return text
 
 
+def allowed_host(text: str) -> str:
+    if text != "*" and re.search(r"[*@]|/.", text):
+        raise ValueError("write a whole name, such as mcp.example, or * alone")
+    return text
+
+
+def allowed_origin(text: str) -> str:
+    if text not in ("*", "") and ("*" in text or not URL(text).host):
+        raise ValueError("write a whole origin, such as https://app.example, or * alone")
+    return text
+
+
 def expand(text: str, keep: Container[str] = ()) -> str:
     """Desktop clients start the bridge without a shell, so nothing else would fill in ${VAR} and ${env:VAR}."""
 

@@ -1,5 +1,6 @@
 """The usual mistakes each get one line that names the cause and the fix."""
 
+import asyncio
 import os
 import socket
 import subprocess
@@ -53,6 +54,17 @@ def test_help_is_short_and_leads_to_every_option():
         (["serve", "--port", "many", URL], "--port: Input should be a valid integer"),
         (["serve", "--isolation", "none", URL], "'caller', 'single' or 'pool'"),
         (["serve", URL, "--tokken=s3cret"], "unknown option --tokken"),
+        (["serve", "-host", "127.0.0.1", URL], "unknown option -host. Did you mean --host?"),
+        (["stdio", "-env=A=s3cret", "--", "server"], "unknown option -env. Did you mean --env?"),
+        (["serve", "--transport", "sse", URL], "unknown option --transport. See --help-all"),
+        (["stdio", URL, "--header", "Authorization:", "Bearer", "s3cret"], "needs quotes"),
+        (["stdio", "--", URL + "?key=s3cret"], "a URL is no command"),
+        (["serve", "--allow-origin", "app.example", URL], "--allow-origin: write a whole origin"),
+        (["serve", "--allow-origin", "https://*.app.example", URL], "--allow-origin: write a whole origin"),
+        (["serve", "--allow-host", "https://mcp.example", URL], "--allow-host: write a whole name"),
+        (["serve", "--allow-host", "*.mcp.example", URL], "--allow-host: write a whole name"),
+        (["serve", "--port=1", URL], "the server's URL is the bridge's own, on port 1"),
+        (["serve", "--port=1", "--host=127.0.0.1", "http://localhost:1/sse"], "Give the bridge another --port"),
         (["serve", "--public-url", "https://mcp.example", "--", "server"], "--isolation"),
         (["serve", "--public-url", "https://mcp.example", "-H", "Authorization: s3cret", URL], "Give --api-key"),
         (["serve", "--public-url", "https://mcp.example", "-H", "X-Auth-Token: s3cret", URL], "Give --api-key"),
@@ -102,9 +114,13 @@ async def test_serve_warns_of_an_absent_server_before_any_client_comes(down, wor
 
 @pytest.fixture
 async def site(aiohttp_raw_server):
-    """Answers each request with a page, and the status that its path names."""
+    """Answers each request with a page, and the status that its path names. /rest and /drop do otherwise."""
 
     async def page(request):
+        if request.path == "/drop":
+            request.transport.close()
+        if request.path in ("/rest", "/drop"):
+            return web.json_response({"hello": "world"})
         return web.Response(status=int(request.path[1:]), text="<p>Hello</p>", content_type="text/html")
 
     return (await aiohttp_raw_server(page)).make_url("")
@@ -117,6 +133,10 @@ async def site(aiohttp_raw_server):
         (["{down}"], "Connection refused", "Check that the server is running"),
         (["{site}/404"], "HTTP 404", "ends in /mcp or /sse"),
         (["{site}/200"], "text/html", "ends in /mcp or /sse"),
+        (["{site}/501"], "HTTP 501", "ends in /mcp or /sse"),
+        (["{site}/rest"], "application/json", "ends in /mcp or /sse"),
+        (["{site}/502"], "HTTP 502", "Look at its log"),
+        (["{site}/drop"], "broke", "Check the port"),
         (["{site}/401", "-H", "Authorization: Bearer s3cret"], "refused the configured key", "may have expired"),
         (["--", "no-such-program"], "the command was not found", "Give its full path"),
         (["--", sys.executable, "-ISc", "raise SystemExit(3)"], "exited with code 3", "Run the command by itself"),
@@ -135,8 +155,34 @@ async def test_the_client_and_the_log_are_told_the_cause_and_the_fix(site, down,
         assert fix in line
 
 
+@pytest.mark.parametrize(("status", "key"), [(401, "X-API-Key: s3cret"), (403, "Authorization: Bearer s3cret")])
+async def test_a_refusal_with_no_challenge_is_put_down_to_the_configured_key(site, status, key):
+    async with running(*BRIDGE, "serve", "--port=0", "-H", key, f"{site}/{status}", stderr=PIPE) as bridge:
+        client = await Client(NEW, "http", await address_of(bridge)).connect()
+        told = (await (await client.sends("tools/list")).error())["message"]
+        await client.close()
+        entry = await logged(bridge, "the server refused the configured key")
+    assert told == entry["reason"]
+    assert f"HTTP {status}" in told
+    assert "may be wrong or expired" in told
+
+
 async def test_a_proxy_that_shows_only_by_its_http_version_is_not_the_local_user(stage):
     stage.bridge(await stage.server(OLD))
     for version, status in ((aiohttp.HttpVersion11, 200), (aiohttp.HttpVersion10, 404)):
         async with aiohttp.ClientSession(version=version) as http, http.get(await stage.listen() / "status") as page:
             assert page.status == status
+
+
+@pytest.mark.parametrize(("path", "fix"), [("/drop", "Check the port"), ("/wrong", "Check its path")])
+async def test_login_at_a_wrong_address_names_the_fix(aiohttp_raw_server, tmp_path, path, fix):
+    async def nothing(request):
+        if request.path == "/drop":
+            request.transport.close()
+        return web.Response(status=404)
+
+    url = (await aiohttp_raw_server(nothing)).make_url(path)
+    ended = await asyncio.to_thread(run, "login", str(url), XDG_STATE_HOME=str(tmp_path))
+    [line] = ended.stderr.splitlines()
+    assert ended.returncode == 1
+    assert fix in line

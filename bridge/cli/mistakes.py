@@ -13,5 +13,5 @@ def nearest(word: str, known: Iterable[str], likeness: float = 0.6) -> str | Non
     return next(iter(get_close_matches(word, list(known), 1, likeness)), None)
 
 
-def advice(word: str, known: Iterable[str], otherwise: str) -> str:
-    return f"Did you mean {meant}?" if (meant := nearest(word, known)) else otherwise
+def advice(word: str, known: Iterable[str], otherwise: str, likeness: float = 0.6) -> str:
+    return f"Did you mean {meant}?" if (meant := nearest(word, known, likeness)) else otherwise

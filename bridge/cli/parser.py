@@ -6,7 +6,7 @@ from typing import NoReturn
 
 from bridge import NAME, __version__
 from bridge.cli.mistakes import UsageError, advice
-from bridge.cli.options import GROUPS, MAIN_OPTIONS, add_flags, flag
+from bridge.cli.options import FIELDS, GROUPS, MAIN_OPTIONS, add_flags, flag
 from bridge.config import ENV_PREFIX
 
 _ABOUT = "Lets an MCP client of any revision reach an MCP server of any revision. It finds both by itself."
@@ -86,6 +86,9 @@ def parse(words: Sequence[str]) -> argparse.Namespace:
     if mode not in _COMMANDS:
         hint = advice(mode, _COMMANDS, f"See `{NAME} --help`")
         raise UsageError(f"begin with a command: {', '.join(_COMMANDS)}. {hint}")
+    for name in (word.partition("=")[0] for word in words[1:split] if word.startswith("-")):
+        if name[1:].replace("-", "_") in FIELDS:  # argparse would read -host as -h, and -env as -e
+            raise UsageError(f"unknown option {name}. Did you mean -{name}?")
     asks_for_help = bool({"-h", "--help"}.intersection(words[:split]))
     arguments, unknown = _parser(mode, brief=asks_for_help).parse_known_args(words[1:split])
     arguments.mode, arguments.command, arguments.words = mode, words[split + 1 :], words[1:split]
@@ -96,7 +99,7 @@ def parse(words: Sequence[str]) -> argparse.Namespace:
     if wrong:
         raise UsageError(_unknown(wrong.partition("=")[0], mode))  # without its value, which may be a secret
     if unknown:
-        raise UsageError("give one URL, or -- and a command")
+        raise UsageError("give one URL, or -- and a command. A value with spaces needs quotes")
     return arguments
 
 
@@ -105,4 +108,5 @@ def _unknown(wrong: str, mode: str) -> str:
     flags["check"].append("--json")
     if other := next((name for name in flags if wrong in flags[name]), None):
         return f"{wrong} is an option of {other}, not of {mode}"
-    return f"unknown option {wrong}. {advice(wrong, flags[mode], 'See --help-all')}"
+    # The dashes alone make any two flags look somewhat alike.
+    return f"unknown option {wrong}. {advice(wrong, flags[mode], 'See --help-all', likeness=0.75)}"

@@ -51,6 +51,7 @@ async def listening(
 ) -> AsyncIterator[URL]:
     for server in servers:
         check_exposure(listener, server)
+        _check_for_a_loop(listener, server)
     replica = replica_for(listener)
     async with open_desks(*servers, replica=replica) as desks, AsyncExitStack() as ports:
         try:
@@ -68,6 +69,20 @@ async def listening(
         finally:
             # The ports stay open meanwhile, since a call in flight may need its client's answer.
             await (replica.leave(front.drain()) if replica else front.drain())
+
+
+def _check_for_a_loop(listener: ListenerSettings, server: ServerSettings) -> None:
+    """While a server on the same port is down, the bridge could take that port, and would call itself without end."""
+    url = URL(server.url or "")
+    if url.port != listener.port or not url.raw_path.startswith(f"{path_of(server.name)}/"):
+        return
+    own = {listener.host}
+    if listener.host in (None, "localhost", "127.0.0.1", "0.0.0.0"):
+        own |= {"localhost", "127.0.0.1"}
+    if listener.host in (None, "localhost", "::"):
+        own.add("::1")
+    if url.host in own:
+        raise UsageError(f"the server's URL is the bridge's own, on port {url.port}. Give the bridge another --port")
 
 
 async def _bind(ports: AsyncExitStack, server: Connections, named: str | None, wanted: int, flags: str) -> URL:

@@ -123,9 +123,13 @@ class Rejected(UpstreamFailure):
 class Interrupted(UpstreamFailure):
     """The request left and no answer came, so it may have run."""
 
-    def __init__(self, cause: str, *, status: int | None = None, headers: Sequence[tuple[str, str]] = ()) -> None:
+    def __init__(
+        self, cause: str, *, fix: str = "", status: int | None = None, headers: Sequence[tuple[str, str]] = ()
+    ) -> None:
         super().__init__(f"{cause}. The outcome is unknown: the request may have run", status=status, headers=headers)
         self.cause = cause
+        self.at_first_contact = f"{cause}. {fix}" if fix else cause
+        """The `fix` is for a server that has not worked yet, whose address may be wrong."""
 
 
 def size_of(outcome: Fields | RpcError) -> int:

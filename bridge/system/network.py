@@ -26,6 +26,8 @@ HEADER_BYTES = 2**16
 """For one header of a response. A gateway's cookie or policy can be longer than aiohttp allows."""
 _MOST_WAYS = 64
 ADDRESS_FIX = "Check that the server is running, and the host and port in its URL"
+PORT_FIX = "Check the port, and whether the URL should begin with http:// or https://"
+KEY_FIX = "The configured key may be wrong or expired, or lack a permission: get a new one"
 _PROXY_FIX = "Check HTTPS_PROXY and HTTP_PROXY, or add the host to NO_PROXY"
 
 
@@ -138,5 +140,5 @@ def cause_of(error: BaseException) -> str:
     if isinstance(inner, OSError) and inner.errno:
         return os.strerror(inner.errno)
     if isinstance(inner, aiohttp.ClientResponseError):
-        return "its answer is not HTTP. Check the port, and whether the URL should begin with http:// or https://"
+        return "its answer is not HTTP"
     return "it closed early"

@@ -128,7 +128,7 @@ class Server:
             self._legacy = False
             return await self._open_in_turn(hello, caller, audience)
         except Interrupted as error:  # a handshake has no outcome to doubt
-            failure = Unreachable(error.cause, status=error.status, headers=error.headers)
+            failure = Unreachable(error.at_first_contact, status=error.status, headers=error.headers)
             failure.rest = error.rest
             raise failure from None
 

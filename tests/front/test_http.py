@@ -211,7 +211,7 @@ async def test_a_page_can_read_the_headers_of_an_error(connect):
         )
 
 
-@pytest.mark.parametrize(("allowed", "origin", "status"), [("app.example", "null", 403), ("*", PAGE, 200)])
+@pytest.mark.parametrize(("allowed", "origin", "status"), [(PAGE, "null", 403), ("*", PAGE, 200)])
 async def test_only_a_star_stands_for_origins_that_it_does_not_name(connect, allowed, origin, status):
     client, _ = await connect(OLD, allow_origin=[allowed])
     assert (await posted(client, message("ping", id=1), {"Origin": origin}))[0] == status

@@ -69,8 +69,8 @@ async def _register(web: Web, site: Site, scopes: tuple[str, ...], redirect: str
     reply = await web.request(metadata.registration_endpoint, json.dumps(wanted), {"Content-Type": JSON})
     if site.guessed and "client_id" not in reply.body:
         raise LoginFailed(
-            f"{reply.origin} offers no OAuth login. If it refuses requests (HTTP 401), check the key "
-            'that you give it: --header "Authorization: Bearer ${TOKEN}"'
+            f"{reply.origin} offers no OAuth login for this URL. Check its path. If the server takes a key, "
+            'check the key that you give it: --header "Authorization: Bearer ${TOKEN}"'
         )
     if reply.status >= 300:
         words = {} if web.gets_secrets(reply.origin) else reply.body  # they may quote what was sent

@@ -19,7 +19,9 @@ from bridge.config import MIB, ServerSettings
 from bridge.protocol.headers import EVENT_STREAM, JSON
 from bridge.system.bodies import read_up_to
 from bridge.system.network import (
+    CONNECT_ERRORS,
     HEADER_BYTES,
+    PORT_FIX,
     TRANSPORT_ERRORS,
     USER_AGENT,
     Network,
@@ -72,7 +74,8 @@ class Web:
                         return Reply(url.origin(), response.status, await _json_of(response), challenges)
                     url = moved
         except TRANSPORT_ERRORS as error:
-            raise LoginFailed(f"The login cannot reach {url.origin()}: {cause_of(error)}") from None
+            fix = "" if isinstance(error, (*CONNECT_ERRORS, TimeoutError)) else f". {PORT_FIX}"
+            raise LoginFailed(f"The login cannot reach {url.origin()}: {cause_of(error)}{fix}") from None
         raise LoginFailed(f"{url.origin()} redirects the login in a loop")
 
     def gets_secrets(self, url: URL) -> bool:

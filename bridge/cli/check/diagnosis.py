@@ -10,14 +10,10 @@ from structlog.typing import EventDict, Processor
 from bridge import NAME
 from bridge.cli.check.paste import without_secrets
 from bridge.config import ServerSettings
-from bridge.protocol.errors import PeerError, Refused, RpcError
+from bridge.protocol.errors import Interrupted, PeerError, Refused, RpcError
 from bridge.report.masking import Mask
+from bridge.system.network import KEY_FIX
 
-_FIXES = {
-    "broke: [^.]*$": "Check the port, and whether the URL should begin with http:// or https://",
-    "--call-timeout": "Look at the server's log, or give it longer",
-    r"server answered HTTP 5\d\d": "The server, or a gateway in front of it, is failing. Look at its log",
-}
 _LOOKS_LIKE_THE_CAUSE = re.compile(r"error|exception|fatal|denied|not found|missing|required", re.IGNORECASE)
 _LONGEST_QUOTE = 200
 
@@ -37,17 +33,17 @@ def log_listener(*, shown: bool) -> Processor:
 
 
 def diagnose(error: RpcError, settings: ServerSettings, *, offers_login: bool) -> str:
-    cause = error.message.partition(". The outcome is unknown")[0]
+    cause = error.at_first_contact if isinstance(error, Interrupted) else error.message
     if isinstance(error, PeerError):
         return f"The server answered with error {error.code}: {_quoted(cause, settings)}. Look at the server's log"
-    fix = next((fix for pattern, fix in _FIXES.items() if re.search(pattern, cause)), None)
+    fix = "Look at the server's log, or give it longer" if "--call-timeout" in cause else ""
     if isinstance(error, Refused) and error.status:
         fix = "Try again later" if error.status == 429 else _about_credentials(settings, offers_login)
     if settings.command and (lines := last_words.get()):
         line = next((line for line in reversed(lines) if _LOOKS_LIKE_THE_CAUSE.search(line)), lines[-1])
         what, stop, advice = cause.partition(". ")
         cause = f'{what}, saying "{_quoted(line, settings)}"{stop}{advice}'
-    return f"{cause}. {fix}" if fix else cause
+    return f"{cause}. {fix}" if fix not in cause else cause
 
 
 def _quoted(words: str, settings: ServerSettings) -> str:
@@ -57,6 +53,6 @@ def _quoted(words: str, settings: ServerSettings) -> str:
 def _about_credentials(settings: ServerSettings, offers_login: bool) -> str:
     if offers_login:
         return f"It wants a login. Run: {NAME} login {' '.join(without_secrets([settings.url or '']))}"
-    if settings.header:
-        return "The key in --header may be wrong or expired, or lack a permission: get a new one"
+    if settings.header or settings.has_own_key:
+        return KEY_FIX
     return 'If it takes a key, give --header "Authorization: Bearer ${TOKEN}"'

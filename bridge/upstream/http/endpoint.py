@@ -12,6 +12,7 @@ from yarl import URL
 
 from bridge.auth.login.bearer import Bearer
 from bridge.config import MIB, ServerSettings
+from bridge.log import log
 from bridge.protocol.errors import AUTH_STATUSES, Interrupted, Refused, SessionLost, Unreachable
 from bridge.protocol.headers import SESSION
 from bridge.protocol.interfaces import Caller
@@ -19,6 +20,8 @@ from bridge.report.trace import tracer
 from bridge.system.network import (
     CONNECT_ERRORS,
     HEADER_BYTES,
+    KEY_FIX,
+    PORT_FIX,
     TRANSPORT_ERRORS,
     USER_AGENT,
     Network,
@@ -125,7 +128,8 @@ class Endpoint:
             except CONNECT_ERRORS as error:
                 raise Unreachable(f"Cannot connect to {self.address.name}: {cause_of(error)}") from None
             except TRANSPORT_ERRORS as error:
-                raise Interrupted(f"The connection to {self.address.name} broke: {cause_of(error)}") from None
+                why = f"The connection to {self.address.name} broke: {cause_of(error)}"
+                raise Interrupted(why, fix=PORT_FIX) from None
             except ValueError:
                 raise Unreachable(f"A header for {self.address.name} holds a character that HTTP forbids") from None
             if hdrs.SET_COOKIE in response.headers:
@@ -159,6 +163,10 @@ class Endpoint:
                 f"The server refused the bridge ({status_of(response)}). See --header, --login or --pass-token"
             )
         message = f"The server refused the request: {status_of(response)}"
+        unexplained = response.status in AUTH_STATUSES and hdrs.WWW_AUTHENTICATE not in response.headers
+        if unexplained and self._settings.has_own_key and not caller.headers:
+            message += f". {KEY_FIX}"
+            log.warning("the server refused the configured key", reason=message)
         return Refused(message, status=response.status, headers=relayed_headers(response))
 
     def censored(self, text: str, caller: Caller) -> str:

@@ -19,6 +19,7 @@ from bridge.upstream.pending import Pending
 
 POST_HEADERS = {"Content-Type": JSON, "Accept": f"{JSON}, {EVENT_STREAM}"}
 _QUOTED_CHARACTERS = 200
+_OUTAGE_FIX = "The server, or a gateway in front of it, is failing. Look at its log"
 
 
 class HttpLink(Link):
@@ -45,7 +46,10 @@ class HttpLink(Link):
         if status < 500 and status != 408:
             failure: RpcError = Rejected(why)
         else:
-            failure = Interrupted(why, status=503 if status == 503 else None, headers=relayed_headers(response))
+            fix = PATH_FIX if status == 501 else _OUTAGE_FIX  # a server of web pages knows no POST
+            failure = Interrupted(
+                why, fix=fix, status=503 if status == 503 else None, headers=relayed_headers(response)
+            )
         if words:  # as data, they reach the caller and stay out of the log
             failure.rest = fields(data=self._endpoint.censored(words, caller)[:_QUOTED_CHARACTERS])
         return failure
@@ -64,8 +68,8 @@ class HttpLink(Link):
         self._receive(body, pending)
         if not pending.reply.done():
             kind = response.content_type if body else "an empty body"
-            fix = f". {PATH_FIX}" if kind == "text/html" else ""
-            raise Interrupted(f"The server answered {status_of(response)} with {kind}, and no JSON-RPC response{fix}")
+            why = f"The server answered {status_of(response)} with {kind}, and no JSON-RPC response"
+            raise Interrupted(why, fix=PATH_FIX)
 
     async def _read_events(self, response: ClientResponse, reader: EventReader, pending: Pending | None) -> None:
         """Until the stream ends, or its call has its response."""
