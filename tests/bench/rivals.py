@@ -46,6 +46,7 @@ async def calls(report):
                 rivals = {name: stage for name, stage in stages.items() if name != "relay"}
                 _latency(report, route, await compare(rivals | {"direct": direct}, work.echo, width=1))
             _cpu(report, "large", route, await compare(stages, work.download, width=2, warm_up=0.5), 10, 1.75)
+            _cpu(report, "text", route, await compare(stages, work.read_page, width=2, warm_up=0.5), 10, 1.75)
 
 
 async def _small(report, route, stages):

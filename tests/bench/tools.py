@@ -2,7 +2,7 @@
 
 from functools import cache
 
-from tests.bench.words import ANSWER, QUESTION, STEPS, WATCHED, decode, encode, rows, same_rows, text
+from tests.bench.words import ANSWER, QUESTION, STEPS, WATCHED, decode, document, encode, rows, same_rows, text
 
 TOOLS = {}
 
@@ -26,6 +26,12 @@ async def streamed(call, value):
 @tool
 async def download(call, megabytes):
     return text("rows") | {"structuredContent": {"rows": rows(decode(megabytes))}}
+
+
+@tool
+async def read_page(call):
+    await call.channel.open()
+    return {"content": document()}
 
 
 @tool

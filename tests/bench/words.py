@@ -38,6 +38,13 @@ def rows(megabytes):
     return msgspec.Raw(encode(block * megabytes))
 
 
+@cache
+def document():
+    """A megabyte of text, as a file or a web page gives it: with line ends, quotes and more than ASCII."""
+    line = 'She said "naïve" twice, wrote 日本語 under it, and went on to the next line of the page.\n'
+    return msgspec.Raw(encode(text(line * (2**20 // len(encode(line))))["content"]))
+
+
 def same_rows(got, megabytes):
     """A proxy that parses them may spell a number otherwise."""
     return got == rows(megabytes) or decode(got) == decode(rows(megabytes))

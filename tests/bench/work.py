@@ -3,7 +3,7 @@
 import itertools
 
 from tests.bench.tools import TOOLS
-from tests.bench.words import STEPS, WATCHED, decode, read, rows, same_rows, text
+from tests.bench.words import STEPS, WATCHED, decode, document, read, rows, same_rows, text
 
 _numbers = itertools.count()
 
@@ -24,6 +24,11 @@ async def streamed(stage):
 async def download(stage, megabytes=1):
     result = await stage.client.call("download", megabytes=megabytes)
     assert same_rows(read(result["structuredContent"])["rows"], megabytes)
+
+
+async def read_page(stage):
+    content = (await stage.client.call("read_page"))["content"]
+    assert content == document() or decode(content) == decode(document())
 
 
 async def upload(stage, megabytes=1):
