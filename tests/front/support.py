@@ -62,13 +62,19 @@ async def hang_up(job):
 
 def head(client, body=b"", method="POST", version="1.1", headers=None, about=None):
     sent = {"Host": "localhost", "Content-Length": len(body)} | client.headers_for(about or message("ping"))
-    lines = "".join(f"{name}: {value}\r\n" for name, value in (sent | (headers or {})).items())
+    lines = "".join(f"{name}: {value}\r\n" for name, value in (sent | (headers or {})).items() if value is not None)
     return f"{method} {client.url.path_qs} HTTP/{version}\r\n{lines}\r\n".encode()
 
 
 def wire(client, request, **options):
     body = json.dumps(request, ensure_ascii=False).encode()
     return head(client, body, about=request, **options) + body
+
+
+async def response_on(reader):
+    lines = (await soon(reader.readuntil(b"\r\n\r\n"))).decode().splitlines()
+    headers = dict(line.split(": ", 1) for line in lines[1:-1])
+    return int(lines[0].split()[1]), json.loads(await soon(reader.readexactly(int(headers["Content-Length"]))))
 
 
 @contextlib.asynccontextmanager

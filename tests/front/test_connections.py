@@ -1,16 +1,12 @@
-"""Connections that are silent, stalled or too many."""
+"""Connections that are used again, silent, stalled or too many."""
 
 import json
 import tracemalloc
 
-from tests.front.support import head, posted, socket_to, started, still_serves, wire
+import pytest
+
+from tests.front.support import head, posted, response_on, socket_to, started, still_serves, wire
 from tests.kit.words import NEW, soon, text, until
-
-
-async def response_on(reader):
-    lines = (await soon(reader.readuntil(b"\r\n\r\n"))).decode().splitlines()
-    headers = dict(line.split(": ", 1) for line in lines[1:-1])
-    return int(lines[0].split()[1]), json.loads(await soon(reader.readexactly(int(headers["Content-Length"]))))
 
 
 async def test_a_stalled_upload_is_refused_and_a_slow_call_is_not(connect):
@@ -71,3 +67,24 @@ async def test_an_idle_connection_does_not_keep_its_last_result(connect):
             await until(let_go)
         finally:
             tracemalloc.stop()
+
+
+@pytest.mark.parametrize(("version", "headers"), [("1.1", {}), ("1.0", {"Connection": "keep-alive"})])
+async def test_large_and_small_results_share_a_connection(connect, version, headers):
+    client, server = await connect(NEW)
+    server.echoes()
+    async with socket_to(client) as (reader, writer):
+        for size in (17_000, 1, 1_000_000, 17_000, 1):
+            call = client.request("tools/call", name="echo", arguments={"x": "x" * size})
+            writer.write(wire(client, call, version=version, headers=headers))
+            status, body = await response_on(reader)
+            assert (status, body["result"]["content"]) == (200, [text(json.dumps({"x": "x" * size}))])
+
+
+async def test_a_large_result_ends_an_http_1_0_connection(connect):
+    client, server = await connect(NEW)
+    server.on["tools/call"] = lambda run: run.answer(content=[text("x" * 17_000)])
+    async with socket_to(client) as (reader, writer):
+        writer.write(wire(client, client.request("tools/call", name="large"), version="1.0"))
+        assert (await response_on(reader))[1]["result"]["content"] == [text("x" * 17_000)]
+        assert await soon(reader.read()) == b""
