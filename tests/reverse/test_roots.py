@@ -8,6 +8,7 @@ from tests.kit.words import NEW, NS, OLD, PATIENCE
 from tests.reverse.support import PROXIED, ROOTS, ended, finish, heard, questions, session_of, start
 
 CHILD = f"{OLD}/stdio"
+CHANGED = "notifications/roots/list_changed"
 
 
 def project(name):
@@ -43,8 +44,8 @@ async def session_for(name, client, server, tool="work", asks=False):
     return run.session
 
 
-async def asked_within_the_call(name, client, server):
-    call, run = await start(client, server)
+async def asked_within_the_call(name, client, server, tool="work"):
+    call, run = await start(client, server, tool)
     asked = run.ask(ROOTS)
     retry = await answer(call, name)
     assert (await asked)["result"] == project(name)
@@ -138,3 +139,52 @@ async def test_the_round_for_the_roots_names_the_server_and_passes_on_no_nulls(s
     retry = await call.retry({key: {"roots": [{"uri": "file:///a", "name": None}]}})
     await finish(retry, run := await server.gets("tools/call"))
     assert (await run.session.kept)["result"] == project("a")
+
+
+async def asked_within_a_later_call(name, client, server):
+    await session_of(client, server)
+    return await asked_within_the_call(name, client, server)
+
+
+async def test_a_server_that_asks_again_on_a_change_gets_a_session_for_each_project(serve, monkeypatch):
+    client, server = await serve(False)
+    first = await asked_within_a_later_call("a", client, server)
+    monkeypatch.setattr(roots, "_ASK_SECONDS", PATIENCE)
+    for news in (CHANGED, "notifications/initialized"):
+        server.on[news] = lambda note: setattr(note.session, "kept", note.session.ask(ROOTS))
+    second = await session_for("b", client, server, "other")
+    assert [(await session.kept)["result"] for session in (first, second)] == [project("a"), project("b")]
+
+
+async def test_a_server_hears_of_a_change_once_before_a_call_that_may_be_another_projects(serve):
+    client, server = await serve(False)
+    session = await asked_within_a_later_call("a", client, server)
+    heard_by_then = []
+    server.on["tools/call"] = lambda _: heard_by_then.append(len(server.got(CHANGED)))
+    for _ in range(2):
+        call, run = await start(client, server, "other")
+        await finish(call, run)
+        assert run.session is session
+    assert heard_by_then == [1, 1]
+
+
+async def test_a_server_hears_of_a_change_during_and_after_the_call_that_got_the_roots(serve):
+    client, server = await serve(False)
+    await session_of(client, server)
+    call, run = await start(client, server)
+    asked = run.ask(ROOTS)
+    retry = await answer(call, "a")
+    await asked
+    await finish(*await start(client, server, "other"))
+    assert len(server.got(CHANGED)) == 1
+    await finish(retry, run)
+    await finish(*await start(client, server, "other"))
+    assert len(server.got(CHANGED)) == 2
+
+
+async def test_a_session_belongs_to_the_roots_that_it_got_last(serve):
+    client, server = await serve(False)
+    session = await asked_within_a_later_call("a", client, server)
+    assert await asked_within_the_call("b", client, server, "other") is session
+    assert await session_for("a", client, server) is not session
+    assert await session_for("b", client, server) is session

@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 
 from msgspec import Raw
 
@@ -43,7 +44,7 @@ class Lane:
         self.switchboard = Switchboard(context, client)
         self.subscriptions = Subscriptions(self.session.call, self)
         self.roots = Roots(habit)
-        self.users = self.calls_run = 0
+        self.users = 0
         self.held_alone = False
         self._severity = len(_LEVELS)
         self._setting_level = asyncio.Lock()
@@ -68,15 +69,15 @@ class Lane:
         return self.session.greeting.info if self.session.greeting else None
 
     def enter(self, call: HeldCall) -> None:
-        if call.request.method in names.MAY_ASK:
-            self.calls_run += 1
-        call.host, call.server = self, self.server
+        call.host = self
+        if call.may_ask:
+            call.server = self.server
         self.switchboard.enter(call)
 
     def leave(self, call: HeldCall, *, cancelled: bool = False) -> None:
         self.switchboard.leave(call, cancelled=cancelled)
         call.host = None
-        if call.may_ask:
+        if call.request.method in names.MAY_ASK and call.client.can_answer:
             self.roots.ran(call)
 
     async def lower_level(self, severity: int, caller: Caller) -> None:
@@ -109,9 +110,7 @@ class Lane:
         asker = call or self.switchboard.carrier
         if asker is None or asker.request.method not in names.MAY_ASK or self.roots.settled:
             return await self.roots.tell(self._context.settings.question_timeout)
-        answer = asker.roots or await self._ask_client(call, method, params)
-        self.roots.told_in(asker, answer)
-        return answer
+        return await self.roots.lend(asker, partial(self._ask_client, call, method, params))
 
     async def _ask_client(self, call: HeldCall | None, method: str, params: Fields) -> Fields:
         greeting = self.session.greeting

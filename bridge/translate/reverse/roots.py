@@ -1,14 +1,20 @@
-"""Servers that ask for the roots once, and keep them. A session then belongs to one set of roots."""
+"""What a legacy session may hold of a client's roots, so that one project does not get another's.
+
+A server does not say whether it keeps them. One that asks outside any call must keep them, and its session then belongs
+to one set of roots for good. Of one that asks inside a call, the bridge can only guess, and tell it to forget them.
+"""
 
 import asyncio
+from collections.abc import Awaitable, Callable
 from contextlib import suppress
 
 from bridge.jobs import SharedAttempt
 from bridge.protocol import names
-from bridge.protocol.errors import INTERNAL_ERROR, RpcError
+from bridge.protocol.errors import INTERNAL_ERROR, Rejected, RpcError
 from bridge.protocol.interfaces import DEAF, Call, Caller, Request
 from bridge.protocol.raw import Fields, as_string, canonical, load
 from bridge.timers import wait_at_most
+from bridge.translate.durable import DurableSession
 from bridge.translate.reverse.call import HeldCall
 
 _ASK_SECONDS = 0.6
@@ -20,7 +26,9 @@ class Habit:
     """What is known of one server."""
 
     keeps_roots: bool | None = None
-    """Once true it stays so: a wrong yes costs a round, where a wrong no mixes two projects."""
+    """It asks outside any call. A yes stays: a wrong one costs a round, where a wrong no mixes two projects."""
+    quiet_on_change = False
+    """It was told of a change and did not ask, so nobody waits for that again."""
 
 
 def key_of(answer: Fields) -> bytes:
@@ -33,23 +41,27 @@ class Roots:
     def __init__(self, habit: Habit) -> None:
         self._habit = habit
         self.key: bytes | None = None
-        self.answer: Fields | None = None
+        """Stands for the project that the session belongs to."""
+        self._answer: Fields | None = None
         self._known, self._asked = asyncio.Event(), asyncio.Event()
-        self.refused = self._applied = False
         self._applying: SharedAttempt[None] = SharedAttempt()
-        self._asker: str | None = None
-        """The tool in whose call the server first asked."""
-        self._fresh = True
+        self._withdrawing: SharedAttempt[None] = SharedAttempt()
         self._for_any_tool = self._asks_anew = False
+        self.restart()
 
     def restart(self) -> None:
+        """The server holds no roots, and is yet to ask."""
         self._asked.clear()
-        self.refused = self._applied = False
-        self._asker, self._fresh = None, True
+        self.refused = self._applied = self.used = False
+        self._first_asker: str | None = None
+        """The tool in whose call the server first asked."""
+        self._lent = False
+        """The server got them in a call, and has heard of no change since."""
+        self._borrower: HeldCall | None = None
 
     def bind(self, answer: Fields) -> None:
         # A `Raw` keeps its whole message alive, and that one holds the call's arguments.
-        self.key, self.answer = key_of(answer), {name: value.copy() for name, value in answer.items()}
+        self.key, self._answer = key_of(answer), {name: value.copy() for name, value in answer.items()}
         self._known.set()
 
     @property
@@ -57,35 +69,62 @@ class Roots:
         """The session has its roots for good."""
         return bool(self._habit.keeps_roots) and self.key is not None
 
-    def told_in(self, call: HeldCall, answer: Fields) -> None:
-        """The server may keep what it has asked for in a call. That it does not shows when the same tool asks again."""
-        if self._asker is None:
-            self._asker, self._for_any_tool, self._applied = _tool(call), self._fresh, True
-            self.bind(answer)
-        elif call.roots is not None and _tool(call) == self._asker:
+    async def lend(self, call: HeldCall, ask_client: Callable[[], Awaitable[Fields]]) -> Fields:
+        """Answer a server that asks inside this call. That it keeps nothing shows when the same tool asks again."""
+        self._asked.set()
+        self.bind(answer := call.roots or await ask_client())
+        self._lent, self._borrower = True, call if call.host else None
+        if self._first_asker is None:
+            self._first_asker, self._for_any_tool, self._applied = _tool(call), not self.used, True
+        elif call.roots is not None and _tool(call) == self._first_asker:
             self._asks_anew = True
+        return answer
 
     def ran(self, call: HeldCall) -> None:
-        self._fresh = False
+        self.used = True
         self._for_any_tool |= call.roots is not None
+        if call is self._borrower:  # news of a change may have come before the server stored the answer
+            self._lent, self._borrower = True, None
 
     def may_be_kept_for(self, call: HeldCall) -> bool:
         """A server that asks in its first call may be setting itself up. Later on it is likely one tool's affair."""
-        return self._asker is not None and not self._asks_anew and (self._for_any_tool or _tool(call) == self._asker)
+        if self._first_asker is None or self._asks_anew:
+            return False
+        return self._for_any_tool or _tool(call) == self._first_asker
+
+    async def withdraw(self, session: DurableSession, caller: Caller) -> None:
+        """Before a call whose project is unknown. A server that has kept the roots then drops them, or asks again."""
+
+        async def announce() -> None:
+            self._lent = False
+            self._asked.clear()
+            try:
+                with suppress(Rejected):  # some servers know no notifications
+                    await wait_at_most(_PING_SECONDS, session.notify(names.ROOTS_CHANGED, {}, caller))
+            except RpcError:
+                self._lent = True
+            if not (self._lent or self._habit.quiet_on_change):
+                await self.observe(session.call, caller)
+                self._habit.quiet_on_change = not self._asked.is_set()
+            if self._lent or self._asked.is_set():  # it still has them, or is getting them again
+                self._for_any_tool, self._asks_anew = True, False
+
+        if self._lent or self._withdrawing.running:
+            await self._withdrawing.join(announce)
 
     async def tell(self, patience: float) -> Fields:
-        """Answer the server, as soon as a call brings the client's roots."""
+        """Answer a server that asks outside any call, as soon as a call brings the client's roots."""
         self._asked.set()
         self._habit.keeps_roots = True
-        if self.answer is None:
+        if self._answer is None:
             await wait_at_most(patience, self._known.wait())
-        if self.answer is None:
+        if self._answer is None:
             self.refused = True
             raise RpcError(INTERNAL_ERROR, "The client made no call that could carry the question")
-        return self.answer
+        return self._answer
 
     async def observe(self, send: Call, caller: Caller) -> None:
-        """Give the server a moment to ask, counted from when it has read the end of the handshake."""
+        """Give the server a moment to ask, counted from when it has read all that was sent."""
         if not self._asked.is_set():
             await _ping(send, caller)
             await wait_at_most(_ASK_SECONDS, self._asked.wait())

@@ -78,18 +78,23 @@ class Seat:
     def lane_for(self, call: HeldCall) -> Awaitable[Lane]:
         """An open session for this call, to be given back."""
         alone = self._pooled and call.may_ask
-        if call.may_ask and "roots" in call.client.capabilities and self._roots_may_matter(call):
-            return self._lane_with_roots(call, call.caller, alone)
+        if call.may_ask and "roots" in call.client.capabilities:
+            return self._lane_for_its_project(call, call.caller, alone)
         return self.borrow(call.caller, alone)
 
-    async def _lane_with_roots(self, call: HeldCall, caller: Caller, alone: bool) -> Lane:
+    async def _lane_for_its_project(self, call: HeldCall, caller: Caller, alone: bool) -> Lane:
+        """A request does not name its project. Asking for the roots costs a round, so that is the last resort."""
         if self._seats.habit.keeps_roots is None:
             lane = await self.borrow(caller)
             try:
                 await lane.roots.observe(lane.session.call, caller)
             finally:
                 self.give_back(lane)
-            return await self.lane_for(call)
+        if not (self._pooled or self._must_ask_first(call)):
+            for lane in list(self.lanes):
+                await lane.roots.withdraw(lane.session, caller)
+        if not self._must_ask_first(call):
+            return await self.borrow(caller, alone)
         if not any(lane.server for lane in self.lanes):
             self.give_back(await self.borrow(caller))  # the server sees the credential before a call is parked for it
         call.server = next((lane.server for lane in self.lanes if lane.server), None)
@@ -98,13 +103,12 @@ class Seat:
         lane.roots.bind(answer)
         return await self._prepare(lane, caller, alone)
 
-    def _roots_may_matter(self, call: HeldCall) -> bool:
-        if self._seats.habit.keeps_roots is not False:
+    def _must_ask_first(self, call: HeldCall) -> bool:
+        if self._seats.habit.keeps_roots:
             return True
-        # Whoever chose a pool has said that the server keeps nothing.
-        return not self._pooled and (
-            len(self.lanes) > 1 or any(lane.roots.may_be_kept_for(call) for lane in self.lanes)
-        )
+        if self._pooled:  # whoever chose a pool has said that the server keeps nothing
+            return False
+        return len(self.lanes) > 1 or any(lane.roots.may_be_kept_for(call) for lane in self.lanes)
 
     def borrow(self, caller: Caller, alone: bool = False) -> Awaitable[Lane]:
         return self._prepare(self._choose(caller, alone, None), caller, alone)
@@ -117,7 +121,7 @@ class Seat:
             if roots is None or lane.roots.key == roots:
                 return lane
             # One that was refused its roots may never ask again, and is kept only for what calls have left in it.
-            if lane.roots.key is None and (lane.calls_run or not lane.roots.refused):
+            if lane.roots.key is None and (lane.roots.used or not lane.roots.refused):
                 unbound = lane
             elif lane.roots.key is None and not lane.users:
                 spoilt = lane
