@@ -1,5 +1,6 @@
 """The way to an HTTP address: through which proxy, trusting whom, and what to say when it fails."""
 
+import errno
 import ipaddress
 import os
 import ssl
@@ -123,6 +124,8 @@ def _in_range(url: URL, excluded: str) -> bool:
 def cause_of(error: BaseException) -> str:
     """With the fix, where one is known. Never the error's own text, which can quote the address."""
     inner = getattr(error, "certificate_error", None) or getattr(error, "os_error", error)
+    if isinstance(inner, OSError) and inner.errno in (errno.EMFILE, errno.ENFILE):
+        return "the bridge has too many open files. Raise its limit (ulimit -n)"
     if isinstance(inner, ssl.SSLCertVerificationError):
         return f"its certificate is not trusted ({inner.verify_message}). --ca-file or SSL_CERT_FILE can name your CA"
     if isinstance(error, aiohttp.ClientHttpProxyError):

@@ -1,6 +1,7 @@
 """Headers, a child's surroundings, proxies and certificates."""
 
 import asyncio
+import errno
 import json
 import ssl
 import sys
@@ -84,6 +85,15 @@ async def secure(stage, aiohttp_raw_server, authority):
 async def test_an_unknown_authority_is_refused_and_the_fix_is_named(secure, stage, greets):
     stage.bridge(secure[0])
     assert "--ca-file or SSL_CERT_FILE" in (await (await greets()).error())["message"]
+
+
+async def test_a_lack_of_files_is_not_blamed_on_the_server(stage, greets, monkeypatch):
+    def no_socket(address):
+        raise OSError(errno.EMFILE, "Too many open files")
+
+    monkeypatch.setattr("bridge.upstream.http.endpoint._probing_socket", no_socket)
+    stage.bridge(await stage.server())
+    assert (await (await greets()).error())["message"].endswith("too many open files. Raise its limit (ulimit -n)")
 
 
 async def test_a_bad_ca_file_is_named(secure, stage, greets):
