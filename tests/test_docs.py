@@ -8,18 +8,25 @@ import sys
 from dataclasses import replace
 from pathlib import Path
 
+import msgspec
 import pytest
 import trustme
 
 from bridge import NAME
+from bridge.auth.login.records import Record
+from bridge.cli.exposure import check_exposure
+from bridge.cli.options import FIELDS, flag
 from bridge.cli.serve import listening
+from bridge.cluster.records import SessionRecord
 from bridge.front.http.mount import path_of
+from bridge.report.metrics import exposition
 from docs.generate import TABLES, current
 from tests.config.support import EXAMPLE, lists, run, settings
 from tests.kit.client import Client
-from tests.kit.programs import PIPE, running
+from tests.kit.programs import PIPE, installed, running
 from tests.kit.stage import BRIDGE
 from tests.kit.words import NEW, OLD
+from tests.replicas.fleet import RedisServer
 
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -67,6 +74,25 @@ def blocks(*languages):
     return [block for language, block in fenced if language in languages]
 
 
+@pytest.mark.parametrize("page", [page for page in PAGES if page.name != "performance.md"], ids=lambda page: page.name)
+def test_each_flag_that_is_named_exists(page):
+    about_the_bridge = page.read_text("utf-8").partition("## Coming from another bridge")[0]
+    others = {"--help", "--help-all", "--json", "--force", "--reinstall", "--force-reinstall"}
+    assert set(re.findall(r"`(--[a-z-]+)", about_the_bridge)) <= {*map(flag, FIELDS), *others}
+
+
+def test_every_metric_is_listed():
+    table = (ROOT / "docs" / "operations.md").read_text("utf-8").partition("| Metric |")[2].partition("\n\n")[0]
+    listed = {name for row in table.splitlines()[1:] for name in re.findall(r"`(\w+)`", row.split("|")[1])}
+    assert listed == set(re.findall(r"# TYPE mcp_bridge_(\w+)", exposition({}, "")[0].decode()))
+
+
+@pytest.mark.parametrize(("mark", "shape"), [('"tokens"', Record), ('"founder"', SessionRecord)])
+def test_each_stored_format_is_shown_in_full(mark, shape):
+    [example] = [block for block in blocks("json") if mark in block]
+    assert json.loads(msgspec.json.encode(msgspec.json.decode(example, type=shape))) == json.loads(example)
+
+
 def desktop_entries():
     for block in blocks("json"):
         if f'"command": "{NAME}"' in block:
@@ -78,7 +104,7 @@ COMMANDS = sorted(
     {
         shlex.join(shlex.split(line, comments=True))
         for block in blocks("sh", "")
-        for line in re.findall(rf"^ *{NAME} (.*)", block.replace("\\\n", ""), re.MULTILINE)
+        for line in re.findall(rf'^(?:\w+=".*")? *{NAME} .*', block.replace("\\\n", ""), re.MULTILINE)
     }
 )
 ENTRIES = dict(desktop_entries())
@@ -94,6 +120,7 @@ async def localised(stage, tmp_path, monkeypatch):
     def localised(text):
         text = re.sub(r"https://\w+\.example/mcp|http://localhost:3000/mcp", url, text)
         text = text.replace("https://login.example", url.removesuffix("/mcp")).replace("/run/secrets/", "")
+        text = text.replace("$(openssl rand -hex 24)", KEY, 1).replace("$(openssl rand -hex 24)", KEY[::-1])
         return text.replace("0.0.0.0", "127.0.0.1").replace("8080", "0").replace("9090", "0")
 
     for program in ("npx", "python"):
@@ -125,15 +152,30 @@ async def tools_on_stdio(words, **variables):
         return await tools_of(Client(OLD, "stdio", bridge))
 
 
+@pytest.fixture
+async def with_a_store(command, tmp_path):
+    if "--store" not in command:
+        yield command
+        return
+    installed("redis-server")
+    await (store := RedisServer(tmp_path)).start()
+    yield command.replace("redis://redis:6379", store.url)
+    await store.stop()
+
+
 @pytest.mark.parametrize("command", COMMANDS)
-async def test_each_command_works(localised, command):
-    words = shlex.split(localised(command))
-    read = settings(*words)
+async def test_each_command_works(localised, with_a_store, monkeypatch, command):
+    before, _, after = localised(with_a_store).partition(f"{NAME} ")
+    for variable in shlex.split(before):
+        monkeypatch.setenv(*variable.split("=", 1))
+    read = settings(*(words := shlex.split(after)))
+    if "0.0.0.0" in command:  # which the test does not listen on
+        check_exposure(replace(read.listener, host="0.0.0.0"), *read.servers)
     if words[0] == "check":
         assert (await run(*words)).code == 0
     elif words[0] == "stdio":
         assert await tools_on_stdio(words) == ["greet"]
-    elif words[0] == "serve" and not read.listener.store:
+    elif words[0] == "serve":
         async with listening(replace(read.listener, port=0), *read.servers) as address:
             for server in (server for server in read.servers if not server.issuer):
                 key = KEY if server.checks_credentials else None
