@@ -1,24 +1,24 @@
-"""JSON-RPC toward a server, whatever carries it: ids, replies, progress, questions and cancellation."""
+"""JSON-RPC toward a server, whatever carries it: calls go out, and each message that comes finds its owner."""
 
 import asyncio
 from abc import ABC, abstractmethod
 from collections.abc import Coroutine
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
 from cachetools import LRUCache
-from msgspec import UNSET, Raw
+from msgspec import UNSET
 
 from bridge.config import ServerSettings
 from bridge.jobs import Jobs, cancel_reason
 from bridge.log import log
 from bridge.protocol import names
-from bridge.protocol.errors import INTERNAL_ERROR, PARSE_ERROR, Interrupted, OverLimit, RpcError, SessionLost
+from bridge.protocol.errors import PARSE_ERROR, Interrupted, OverLimit, RpcError, SessionLost
 from bridge.protocol.framing import TooLong
 from bridge.protocol.interfaces import DEAF, Audience, Caller, Request, Sink, Transport
 from bridge.protocol.message import (
     Id,
-    Malformed,
     Message,
     as_id,
     from_server,
@@ -27,7 +27,6 @@ from bridge.protocol.message import (
     write_error,
     write_notification,
     write_request,
-    write_result,
 )
 from bridge.protocol.modern import without_meta_key
 from bridge.protocol.raw import Fields, as_integer, fields, meta_of, raw
@@ -35,6 +34,7 @@ from bridge.protocol.revisions import NEWEST
 from bridge.report.trace import tracer
 from bridge.timers import wait_at_most
 from bridge.upstream.pending import Pending, outcome_of
+from bridge.upstream.questions import Questions
 
 _PARTING_SECONDS = 2
 _TASKS_WITH_PROGRESS = 1024
@@ -69,8 +69,8 @@ class Link(ABC):
         self._calls: dict[int, Pending] = {}
         self._tasks: LRUCache[int, Pending] | None = None
         """Calls that asked for a task, whose progress goes on after the response."""
-        self._questions: dict[Id, asyncio.Task[None]] = {}
         self._jobs = Jobs()
+        self._questions = Questions(self._jobs)
         links.open.add(self)
 
     @abstractmethod
@@ -142,6 +142,8 @@ class Link(ABC):
             self.ended = cause
             self._links.open.discard(self)
             self._fail_calls(cause)
+            for pending in self._questions.waiting_calls():  # no answer can reach them now
+                self._give_up(pending, cause)
             self._jobs.cancel()
             self._links.parting.start(self._release())
             if not self.revision.modern:  # before the handshake there is no session to lose
@@ -149,21 +151,21 @@ class Link(ABC):
 
     def _fail_calls(self, cause: str) -> None:
         for pending in self._calls.values():
-            self._settle(pending, Interrupted(cause), None)
+            pending.settle(Interrupted(cause))
 
-    def _settle(self, pending: Pending, outcome: Fields | RpcError, origin: Pending | None) -> None:
+    def _give_up(self, pending: Pending, cause: str) -> None:
+        """End a call that the server would go on with, or wait in, for ever."""
         if not pending.reply.done():
-            pending.reply.set_result(outcome)
-            if pending is not origin and pending.interrupt:
-                pending.interrupt()
+            self._abandon(pending)
+            pending.settle(Interrupted(cause))
+            if task := pending.posting:
+                pending.posting = None
+                task.cancel()
 
     def _receive(self, data: bytes | TooLong, origin: Pending | None = None) -> bool:
         """Take in one line, event or body. `origin` is the call whose own stream carried it. False if it is noise."""
         if isinstance(data, TooLong):
-            id, is_response = salvage(*data)
-            self._fail_owner(id, is_response, origin, self._too_long())
-            if id is not None and not is_response:
-                self._refuse(id, self._too_long())
+            self._on_unusable(*salvage(*data), origin, self._too_long())
             return True
         if tracer.on:
             tracer.show("bridge < server", data)
@@ -176,22 +178,24 @@ class Link(ABC):
             if isinstance(message, Message):
                 self._dispatch(message, origin)
             elif message.is_response:
-                self._fail_owner(message.id, True, origin, self._broken(message))
+                broken = Interrupted(f"The server's response is broken: {message.message}")
+                self._on_unusable(message.id, True, origin, broken)
             understood |= isinstance(message, Message) or message.is_response
         return understood
 
     def _too_long(self) -> OverLimit:
-        return OverLimit(
-            "The server's message has too many bytes", self._settings.max_message_bytes, "max_message_bytes"
-        )
+        most = self._settings.max_message_bytes
+        return OverLimit("The server's message has too many bytes", most, "max_message_bytes")
 
-    def _broken(self, message: Malformed) -> Interrupted:
-        return Interrupted(f"The server's response is broken: {message.message}")
-
-    def _fail_owner(self, id: Id | None, is_response: bool, origin: Pending | None, error: RpcError) -> None:
+    def _on_unusable(self, id: Id | None, is_response: bool, origin: Pending | None, error: RpcError) -> None:
+        """Whichever side waits because of this message gets the error."""
         log.warning("unusable message from the server", reason=error.message)
-        if is_response and (pending := self._find(id, origin) or origin or (self._only_call() if id is None else None)):
-            self._settle(pending, error, origin)
+        if is_response:
+            owner = (origin or self._only_call()) if id is None else (self._find(id, origin) or origin)
+            if owner:
+                owner.settle(error, origin)
+        elif id is not None:
+            self._refuse(id, error)
 
     def _find(self, id: object, origin: Pending | None = None) -> Pending | None:
         """A modern link serves all callers, so what comes on one call's stream can only be about that call."""
@@ -206,65 +210,40 @@ class Link(ABC):
         id = None if message.id is UNSET else message.id
         if message.method is not None:
             self._on_request(id, message.method, message.params or {}, origin)
-        elif pending := (origin or self._unread_call(message)) if id is None else self._find(id, origin):
-            self._settle(pending, outcome_of(message, pending.request.method), origin)
+            return
+        pending = (origin or self._unread_call(message)) if id is None else self._find(id, origin)
+        if pending:
+            pending.settle(outcome_of(message, pending.request.method), origin)
+
+    def _unread_call(self, response: Message) -> Pending | None:
+        """The one that the server could not parse. Other errors without an id may answer a notification."""
+        return self._only_call() if response.error and as_integer(response.error.get("code")) == PARSE_ERROR else None
 
     def _on_request(self, id: Id | None, method: str, params: Fields, origin: Pending | None) -> None:
         if id is None:
             self._on_notification(method, params, origin)
         elif len(self._questions) >= self._settings.max_questions:
             self._refuse(id, OverLimit("Too many open questions", self._settings.max_questions, "max_questions"))
-        elif id not in self._questions:
-            task = self._questions[id] = self._jobs.start(self._answer(id, method, params, origin))
-            task.add_done_callback(lambda _: self._forget_question(id, task))
-
-    def _unread_call(self, response: Message) -> Pending | None:
-        """Other errors without an id are how some servers answer a notification."""
-        return self._only_call() if response.error and as_integer(response.error.get("code")) == PARSE_ERROR else None
+        else:
+            # A modern server asks through `input_required`, and never like this.
+            sink = origin.sink if origin and not self.revision.modern else self.audience
+            self._questions.put(id, method, params, origin, sink, partial(self._send_answer, method, origin))
 
     def _refuse(self, id: Id, why: RpcError) -> None:
         if len(self._links.parting) < self._settings.max_questions:  # else it floods, and does not read
             self._part(self._send(write_error(id, why)))
 
-    def _forget_question(self, id: Id, task: asyncio.Task[Any] | None) -> None:
-        if self._questions.get(id) is task:
-            del self._questions[id]
-
-    async def _answer(self, id: Id, method: str, params: Fields, origin: Pending | None) -> None:
-        # A modern server asks through `input_required`, and never like this.
-        sink = origin.sink if origin and not self.revision.modern else self.audience
+    async def _send_answer(self, method: str, origin: Pending | None, response: bytes) -> None:
         try:
-            reply = write_result(id, {} if method == names.PING else await sink.ask(method, params))
-        except asyncio.CancelledError:
-            if origin and self.ended is not None:
-                self._give_up(origin, self.ended)
-            raise
-        except RpcError as error:
-            reply = write_error(id, error)
-        except Exception:
-            log.exception("question failed", method=method)
-            reply = write_error(id, RpcError(INTERNAL_ERROR, "The bridge could not pass the question on"))
-        self._forget_question(id, asyncio.current_task())
-        try:
-            await self._send(reply, origin.caller if origin and self.revision.modern else None)
+            await self._send(response, origin.caller if origin and self.revision.modern else None)
         except RpcError as error:
             log.warning("answer not delivered", method=method, reason=error.message)
             if method != names.PING and (asker := origin or self._only_call()):
                 self._give_up(asker, f"The server did not take the answer ({error.message})")
 
-    def _give_up(self, pending: Pending, cause: str) -> None:
-        """End a call that the server would go on with, or wait in, for ever."""
-        if not pending.reply.done():
-            self._abandon(pending)
-            self._settle(pending, Interrupted(cause), None)
-
     def _on_notification(self, method: str, params: Fields, origin: Pending | None) -> None:
         if method == names.PROGRESS:
-            id = own_id(as_id(params.get("progressToken")))
-            pending = (self._tasks and self._tasks.get(id)) or self._find(id, origin)
-            token: Raw | None = pending.request.meta.get("progressToken") if pending else None
-            if pending and token is not None and not pending.reply.done():
-                pending.sink.notify(method, {**params, "progressToken": token})
+            self._on_progress(params, origin)
         elif method == names.CANCELLED:
             self._on_cancelled(as_id(params.get("requestId")), origin)
         elif method == names.PING:
@@ -277,12 +256,19 @@ class Link(ABC):
         else:
             self._on_stray(method, params)
 
+    def _on_progress(self, params: Fields, origin: Pending | None) -> None:
+        """The server's token is the id of the call, and the client gets its own back."""
+        id = own_id(as_id(params.get("progressToken")))
+        pending = (self._tasks and self._tasks.get(id)) or self._find(id, origin)
+        if pending and "progressToken" in (meta := pending.request.meta) and not pending.reply.done():
+            pending.sink.notify(names.PROGRESS, {**params, "progressToken": meta["progressToken"]})
+
     def _on_cancelled(self, id: Id | None, origin: Pending | None) -> None:
         if not self.revision.modern:
-            if id is not None and (question := self._questions.pop(id, None)):
-                question.cancel()
+            if id is not None:
+                self._questions.withdraw(id)
         elif (pending := self._find(id, origin)) and pending.request.method == names.LISTEN:
-            self._settle(pending, {}, None)
+            pending.settle({})
 
     def _on_stray(self, method: str, params: Fields) -> None:
         self.audience.notify(method, params)

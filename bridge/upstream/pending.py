@@ -17,13 +17,22 @@ _ids = itertools.count(1)
 class Pending:
     """A request that waits for its response."""
 
-    __slots__ = ("caller", "id", "interrupt", "reply", "request", "sink")
+    __slots__ = ("caller", "id", "interrupt", "posting", "reply", "request", "sink")
 
     def __init__(self, request: Request, caller: Caller, sink: Sink, loop: asyncio.AbstractEventLoop) -> None:
         self.id, self.request, self.caller, self.sink = next(_ids), request, caller, sink
         self.reply: asyncio.Future[Fields | RpcError] = loop.create_future()
         self.interrupt: Callable[[], None] | None = None
         """Stops the waiting on its own connection, should the outcome come by another way."""
+        self.posting: asyncio.Task[object] | None = None
+        """The task that waits for the status of its POST, which some servers send only with the result."""
+
+    def settle(self, outcome: Fields | RpcError, origin: "Pending | None" = None) -> None:
+        """Only the first outcome counts. `origin` is the call whose own stream carried it."""
+        if not self.reply.done():
+            self.reply.set_result(outcome)
+            if origin is not self and self.interrupt:
+                self.interrupt()
 
 
 def outcome_of(response: Message, method: str) -> Fields | RpcError:

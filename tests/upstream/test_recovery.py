@@ -216,6 +216,18 @@ async def test_an_answer_that_the_server_refuses_fails_the_call_without_inviting
     assert call.status == 200
 
 
+async def test_a_refused_answer_also_ends_a_call_whose_post_has_no_status_yet(connect):
+    client, server = await connect(OLD, OLD)
+    call, run = await started(client, server)
+    run.session.ask("elicitation/create", **form("Sure?")).cancel()
+    question = await client.gets("elicitation/create")
+    on_http(server, "POST", plain(401, times=1))
+    await question.answer(action="accept")
+    assert "did not take the answer" in (await call.error())["message"]
+    await run.cancelled()
+    await works(client, server)
+
+
 @both_eras
 @pytest.mark.parametrize(("server", "becomes"), [(OLD, NEW), (NEW, OLD)])
 async def test_concurrent_calls_all_follow_a_change_of_era(connect, client, server, becomes):
@@ -315,7 +327,7 @@ async def test_a_server_that_polls_is_followed_for_as_long_as_it_takes(connect):
 
 
 async def test_a_silent_stream_is_resumed_as_often_as_it_is_cut_for_being_idle(connect, monkeypatch):
-    monkeypatch.setattr("bridge.upstream.http.streamable._STEADY_SECONDS", 0.01)
+    monkeypatch.setattr("bridge.upstream.http.stateful._STEADY_SECONDS", 0.01)
     client, server = await connect(OLD, OLD)
     call, run = await started(client, server)
     cuts = []

@@ -36,6 +36,7 @@ class ChildLink(Link):
         self._lines = LineReader(links.settings.max_message_bytes)
         self._noise = 0
         self._abandoned: tuple[object, float] = (None, 0.0)
+        """Whose cancelled call may still be logging, and until when. None if it may be several clients'."""
 
     async def start(self, processes: Processes, variables: Pairs) -> None:
         settings = self._settings
@@ -60,7 +61,7 @@ class ChildLink(Link):
         try:
             await self._send(data)
         except asyncio.CancelledError:
-            self._settle(pending, Unreachable("The request was never written"), None)  # so there is nothing to cancel
+            pending.settle(Unreachable("The request was never written"))  # so there is nothing to cancel
             raise
 
     async def _send(self, data: bytes, caller: Caller | None = None) -> None:
@@ -101,7 +102,8 @@ class ChildLink(Link):
                 self._on_noise(line)
 
     def _on_line(self, line: bytes) -> bool:
-        if b'"jsonrpc"' in line[-EDGE:] or b'"jsonrpc"' in line:  # the TypeScript SDK writes it after the result
+        # The end first, to spare a long line the scan: the TypeScript SDK writes this key after the result.
+        if b'"jsonrpc"' in line[-EDGE:] or b'"jsonrpc"' in line:
             return self._receive(line)
         # A structured log has fields named `method` and `error` too. Only an open call's id sets a response apart.
         message = from_server(line)

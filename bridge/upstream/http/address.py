@@ -9,7 +9,7 @@ from bridge.upstream.http.responses import status_of
 PATH_FIX = "Check that the URL names the MCP endpoint, whose path usually ends in /mcp or /sse"
 
 
-class Address:
+class ServerAddress:
     def __init__(self, given: URL) -> None:
         self.given = given.with_user(None).with_fragment(None)
         self.current = self.given

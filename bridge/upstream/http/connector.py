@@ -12,8 +12,8 @@ from bridge.upstream.connector import Connector
 from bridge.upstream.http.address import PATH_FIX
 from bridge.upstream.http.endpoint import Endpoint
 from bridge.upstream.http.sse import SseLink
+from bridge.upstream.http.stateful import StatefulLink
 from bridge.upstream.http.stateless import StatelessLink
-from bridge.upstream.http.streamable import StreamableLink
 from bridge.upstream.link import Link
 from bridge.upstream.probe import probe, race
 from bridge.upstream.session import LegacySession, initialize
@@ -33,7 +33,7 @@ class HttpConnector(Connector):
 
     async def legacy(self, hello: Hello, caller: Caller, audience: Audience) -> LegacySession:
         try:
-            with closed_on_failure(StreamableLink(self._links, self.endpoint, audience, caller)) as link:
+            with closed_on_failure(StatefulLink(self._links, self.endpoint, audience, caller)) as link:
                 return await initialize(link, hello, caller, self._settings.extension)
         except (Rejected, PeerError) as refusal:
             if isinstance(refusal, PeerError) and (refusal.status is None or refusal.code in MODERN_CODES):

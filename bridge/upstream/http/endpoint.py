@@ -29,7 +29,7 @@ from bridge.system.network import (
     configured_headers,
 )
 from bridge.timers import Patience
-from bridge.upstream.http.address import Address
+from bridge.upstream.http.address import ServerAddress
 from bridge.upstream.http.cookies import Cookies
 from bridge.upstream.http.responses import excerpt, relayed_headers, status_of
 
@@ -44,7 +44,7 @@ _TCP_PROBES = {"TCP_KEEPIDLE": 30, "TCP_KEEPALIVE": 30, "TCP_KEEPINTVL": 10, "TC
 class Endpoint:
     def __init__(self, settings: ServerSettings) -> None:
         given = URL(settings.url or "")
-        self._settings, self.address = settings, Address(given)
+        self._settings, self.address = settings, ServerAddress(given)
         self._headers: dict[str, str] = {}
         if given.user or given.password:
             self._headers[hdrs.AUTHORIZATION] = aiohttp.encode_basic_auth(given.user or "", given.password or "")

@@ -12,9 +12,9 @@ from bridge.protocol.raw import Fields
 from bridge.protocol.trace_context import with_context
 from bridge.timers import wait_at_most
 from bridge.upstream.http.endpoint import Endpoint
+from bridge.upstream.http.legacy import LegacyLink
 from bridge.upstream.http.link import POST_HEADERS
 from bridge.upstream.http.responses import is_event_stream, let_go
-from bridge.upstream.http.stateful import StatefulLink
 from bridge.upstream.link import Links
 from bridge.upstream.pending import Pending
 
@@ -22,7 +22,7 @@ _VERDICT_SECONDS = 0.5
 """How long a POST may still take to say that its request never ran, once the stream has ended."""
 
 
-class SseLink(StatefulLink):
+class SseLink(LegacyLink):
     transport = Transport.SSE
 
     def __init__(self, links: Links, endpoint: Endpoint, audience: Audience, caller: Caller) -> None:
