@@ -51,8 +51,12 @@ class Conversation:
         """The client of that session."""
         self._calls: dict[Id, Exchange] = {}
         self._inquiries = Inquiries(desk.limits)
-        self._ready = self._gap = False
+        self._ready = False
+        """The handshake is over, so the client can be told and asked things."""
         self._held: dict[bytes, None] = {}
+        """Notifications that wait for a way to the client: in order, and each only once."""
+        self._gap = False
+        """A change did not fit in there."""
         self.asking = 0
 
     @property
@@ -106,7 +110,8 @@ class Conversation:
         if id is not None:
             self._calls[id] = exchange
         if self._inquiries.unsent or not self._ready:
-            self._ready |= id is not None and request.method not in (names.INITIALIZE, names.PING)
+            if id is not None and request.method not in (names.INITIALIZE, names.PING):
+                self._ready = True  # some clients never send `initialized`
             self.flush()
 
     def _request(self, id: Id, request: Request, caller: Caller) -> tuple[Call, Who | None]:
@@ -161,7 +166,8 @@ class Conversation:
     def _outlet(self, *, riding: bool, owner: str | None = None) -> Outlet | None:
         """The way for a message with no stream of its own. Some clients fail on any before the handshake's end.
 
-        What has an `owner` is kept from a later credential, which may be somebody else's.
+        With `riding`, the stream of any open call will do. What has an `owner` is kept from a later credential,
+        which may be somebody else's.
         """
         if not self._ready:
             return None
@@ -187,6 +193,7 @@ class Conversation:
             self._gap |= method in names.CHANGES
 
     async def ask(self, method: str, params: Fields) -> Fields:
+        """A question that names no call."""
         urgent = any(not call.outlet.open for call in self._calls.values())
         self._desk.ledger.asked(self.who, method, params)
         self.asking += 1
@@ -196,6 +203,8 @@ class Conversation:
             self.asking -= 1
 
     async def put(self, method: str, params: Fields, asker: Exchange) -> Fields:
+        """A call's own question."""
+
         def way() -> Outlet | None:
             own = asker.outlet.open and not asker.over
             return asker.outlet if own else self._outlet(riding=True, owner=asker.caller)
@@ -218,7 +227,7 @@ class Conversation:
 
     def hang_up(self) -> None:
         """The client will say no more."""
-        self._inquiries.refuse_all("The client has gone")
+        self._inquiries.refuse_all()
 
     def close(self) -> None:
         self.hang_up()

@@ -70,7 +70,9 @@ class Exchange:
 
     def __init__(self, exchanges: "Exchanges", id: Id | None, outlet: Outlet, peer: Peer | None) -> None:
         self._exchanges, self.id, self.outlet, self._peer = exchanges, id, outlet, peer
-        self._silence = self._age = self._excused = self._asking = 0
+        self._age = self._silence = self._excused = 0
+        """In ticks: since its start, since its last sign of life, and for which a question has been open."""
+        self._asking = 0
         self._acknowledgement: Fields | None = None
         self.over = True
 
@@ -111,6 +113,7 @@ class Exchange:
             self.fail(RpcError(INTERNAL_ERROR, "The bridge failed on this request. Its log has the cause"))
 
     def _tagged(self, holder: Fields) -> Fields:
+        """Each message of a subscription names it."""
         if self.method != names.LISTEN:
             return holder
         return with_meta(holder, meta_of(holder) | {names.SUBSCRIPTION_KEY: raw(self.id)})
@@ -145,16 +148,17 @@ class Exchange:
 
     def tick(self) -> None:
         limits = self._exchanges.limits
+        step = limits.call_timeout / _TICKS
         if not (self._asking or (self._peer and self._peer.asking)):
             self._excused = 0
-        elif self._excused * limits.call_timeout / _TICKS < limits.answer_timeout:
+        elif self._excused * step < limits.answer_timeout:
             # A person who thinks about a question is no server that hangs.
             self._silence, self._excused = 0, self._excused + 1
         self._silence += 1
         self._age += 1
         if self.method == names.LISTEN:
             return
-        if (self._age - 1) * limits.call_timeout / _TICKS >= limits.call_lifetime:  # the first tick comes early
+        if (self._age - 1) * step >= limits.call_lifetime:  # the first tick comes early
             self.stop(Interrupted(f"The call did not end in {limits.call_lifetime:g} s (--call-lifetime)"))
         elif self._silence > _TICKS:
             self.stop(Interrupted(f"The call made no progress for {limits.call_timeout:g} s (--call-timeout)"))

@@ -13,24 +13,25 @@ from bridge.protocol.raw import Fields, fields
 
 _HIGHEST_ID = 2**31 - 1
 """Some clients keep an id in a 32-bit integer."""
+_GONE = "The client has gone"
 
 Way = Callable[[], Outlet | None]
 """Gives the outlet that can carry a question at this moment."""
 
 
 class Inquiries:
-    __slots__ = ("_limits", "_open", "_refusal", "unsent")
+    __slots__ = ("_gone", "_limits", "_open", "unsent")
 
     def __init__(self, limits: Limits) -> None:
         self._limits = limits
         self._open: dict[int, asyncio.Future[Fields | RpcError]] = {}
         self.unsent: dict[int, tuple[bytes, Way]] = {}
-        self._refusal: str | None = None
+        self._gone = False
 
     async def put(self, method: str, params: Fields, way: Way, *, urgent: bool) -> Fields:
         """A question waits for a way to the client. An `urgent` one holds up a call, so it does not wait long."""
-        if self._refusal is not None:
-            raise RpcError(INTERNAL_ERROR, self._refusal)
+        if self._gone:
+            raise RpcError(INTERNAL_ERROR, _GONE)
         id, loop, most = self._new_id(), asyncio.get_running_loop(), self._limits.max_questions
         if not self._send(id, write_request(id, method, params), way):
             raise OverLimit("Too many questions wait for the client to open a stream", most, "max_questions")
@@ -39,7 +40,7 @@ class Inquiries:
         try:
             outcome: Fields | RpcError = await answer
         except asyncio.CancelledError:
-            if not self.unsent.pop(id, None) and self._refusal is None:
+            if not self.unsent.pop(id, None) and not self._gone:
                 self._send(id, write_notification(names.CANCELLED, fields(requestId=id)), way)
             raise
         finally:
@@ -89,9 +90,9 @@ class Inquiries:
         else:
             waiting.set_result(response.result if isinstance(response.result, dict) else {})
 
-    def refuse_all(self, why: str) -> None:
-        self._refusal = why
+    def refuse_all(self) -> None:
+        self._gone = True
         self.unsent.clear()
         for waiting in self._open.values():
             if not waiting.done():
-                waiting.set_result(RpcError(INTERNAL_ERROR, why))
+                waiting.set_result(RpcError(INTERNAL_ERROR, _GONE))

@@ -65,7 +65,9 @@ def decode_value(header: str | None) -> str | None:
 def mirrored(sent: Mapping[str, str]) -> dict[str, str]:
     """The `Mcp-Param-*` headers of a request. The values of a repeated one are joined, as HTTP has it."""
     found: dict[str, str] = {}
-    for name, value in sent.items() if PARAM_PREFIX in " ".join(sent).lower() else ():
+    if PARAM_PREFIX not in " ".join(sent).lower():  # most have none, and this is quicker than the loop
+        return found
+    for name, value in sent.items():
         if (key := name.lower()).startswith(PARAM_PREFIX):
             if not value.isascii():
                 raise RpcError(HEADER_MISMATCH, "An Mcp-Param header holds characters that need Base64")

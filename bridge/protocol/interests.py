@@ -49,25 +49,37 @@ class Interests(NamedTuple):
 
 
 class Watchlist(Generic[_Watcher]):
-    """Who watches which resource."""
+    """Who watches which lists and resources."""
 
     def __init__(self) -> None:
+        self.watchers: dict[_Watcher, frozenset[str]] = {}
+        """Each with its lists."""
         self.uris: dict[str, set[_Watcher]] = {}
 
-    def add(self, watcher: _Watcher, uris: Iterable[str]) -> None:
+    def join(self, watcher: _Watcher, interests: Interests) -> None:
+        self.watchers[watcher] = interests.lists
+        self.watch(watcher, interests.uris)
+
+    def leave(self, watcher: _Watcher, uris: Iterable[str]) -> None:
+        self.watchers.pop(watcher, None)
+        self.unwatch(watcher, uris)
+
+    def watch(self, watcher: _Watcher, uris: Iterable[str]) -> None:
         for uri in uris:
             self.uris.setdefault(uri, set()).add(watcher)
 
-    def remove(self, watcher: _Watcher, uris: Iterable[str]) -> None:
+    def unwatch(self, watcher: _Watcher, uris: Iterable[str]) -> None:
         for uri in uris:
             if watchers := self.uris.get(uri):
                 watchers.discard(watcher)
                 if not watchers:
                     del self.uris[uri]
 
-    def concerned(self, update: Fields) -> set[_Watcher]:
-        """An update may name a part of the resource that was subscribed to."""
-        uri = as_string(update.get("uri")) or ""
+    def concerned(self, change: str, params: Fields) -> set[_Watcher]:
+        if change != names.RESOURCE_UPDATED:
+            return {watcher for watcher, lists in self.watchers.items() if change in lists}
+        # An update may name a part of the resource that was subscribed to, so each of its parents counts too.
+        uri = as_string(params.get("uri")) or ""
         ends = {end for found in _SEPARATOR.finditer(uri, 0, _LONGEST_PARENT) for end in found.span()}
         return {watcher for end in (*ends, len(uri)) for watcher in self.uris.get(uri[:end], ())}
 

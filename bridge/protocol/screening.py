@@ -34,10 +34,11 @@ def mended(data: bytes) -> bytes:
 
 
 def deeper_than(data: bytes, limit: int) -> bool:
+    """Keeps only the brackets outside strings and adds them up, all in C, since a message may have many megabytes."""
     marks = data.translate(None, _NOT_STRUCTURE)
     if len(marks) - marks.count(b'"') <= limit:
         return False
-    if b"\\" in data:
+    if b"\\" in data:  # again, without the quotes that are escaped
         escaped = data.translate(None, _NOT_STRUCTURE.translate(None, b"\\/bfnrtu"))
         marks = escaped.replace(b"\\\\", b"").replace(b'\\"', b"").translate(None, _NOT_STRUCTURE)
     steps = b"".join(marks.replace(b'""', b"").split(b'"')[::2]).translate(_DEPTH_STEP)

@@ -17,7 +17,7 @@ class Affinity:
     def __init__(self, settings: ServerSettings, server: Server, send: Call) -> None:
         self._server, self._send, self._single = server, send, settings.isolation == "single"
         self._tasks = names.TASKS_EXTENSION in settings.extension
-        self.seconds = settings.idle_timeout + settings.answer_timeout + self._tasks * settings.task_timeout
+        self.seconds = settings.idle_timeout + settings.answer_timeout + (settings.task_timeout if self._tasks else 0)
         """For how long after a request something of it may be left."""
 
     @property

@@ -18,7 +18,7 @@ from bridge.translate.context import Context
 from bridge.translate.durable import DurableSession
 
 
-class Client(Sink, Protocol):
+class LegacyClient(Sink, Protocol):
     @property
     def listening(self) -> bool:
         """It has a stream open for what belongs to no call."""
@@ -42,7 +42,7 @@ class _Converting:
 
 class _Owner(_Converting):
     __slots__ = ()
-    sink: Client
+    sink: LegacyClient
 
     @property
     def listening(self) -> bool:
@@ -55,7 +55,7 @@ class _Owner(_Converting):
 class LegacyView:
     __slots__ = ("_context", "durable", "revision")
 
-    def __init__(self, context: Context, opener: Opener, hello: Hello, caller: Caller, client: Client) -> None:
+    def __init__(self, context: Context, opener: Opener, hello: Hello, caller: Caller, client: LegacyClient) -> None:
         self._context, self.revision = context, hello.revision
         self.durable = DurableSession(opener, hello, caller, _Owner(self, client), context)
 
@@ -84,9 +84,8 @@ class LegacyView:
         modern = self._server_revision.modern
         if method == names.LIST_TOOLS and not modern:
             self._context.catalog.learn(request, caller, result)
-        wrapped = (
-            "structuredContent" in result and method == names.CALL_TOOL and await self._is_wrapped(request, caller)
-        )
+        structured = "structuredContent" in result and method == names.CALL_TOOL
+        wrapped = structured and await self._is_wrapped(request, caller)
         result = convert_result(method, result, self.revision, self._context.ledger.lost, wrapped=wrapped)
         return undress(method, result) if modern else result
 
@@ -123,7 +122,7 @@ class LegacyView:
         return self._context.server_knows_callers
 
     async def vouch(self, caller: Caller, *, afresh: bool = False) -> None:
-        await self.durable.vouch(caller, self._context.server.accepted, afresh=afresh)
+        await self.durable.vouch(caller, afresh=afresh)
 
     def attend(self, after_a_gap: bool) -> None:
         """The client has begun to listen."""

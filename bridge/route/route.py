@@ -15,7 +15,7 @@ from bridge.protocol.interfaces import Audience, Call, Caller, Request, Session,
 from bridge.protocol.modern import dress, mismatch, result_type
 from bridge.protocol.raw import Fields, fields, load, raw
 from bridge.protocol.revisions import MODERN
-from bridge.route.legacy import Client, LegacyView, WrappedView
+from bridge.route.legacy import LegacyClient, LegacyView, WrappedView
 from bridge.state.catalog import PLAIN, Catalog, ToolFacts
 from bridge.state.sealing import Seal
 from bridge.system.children.process import Processes
@@ -60,7 +60,7 @@ class Route:
 
         return Affinity(self.settings, self._server, self._send)
 
-    def session(self, hello: Hello, caller: Caller, client: Client) -> LegacyView:
+    def session(self, hello: Hello, caller: Caller, client: LegacyClient) -> LegacyView:
         if not (self._tasks or self._filtered):
             return LegacyView(self._context, self._open, hello, caller, client)
         view = WrappedView(self._context, self._open, hello, caller, client)
@@ -87,6 +87,7 @@ class Route:
         return HidingSession(session)
 
     async def _open(self, hello: Hello, caller: Caller, audience: Audience) -> Session:
+        """A session in either era. Each way can find that the other is the right one by now."""
         for _ in range(2):
             with suppress(WrongEra):
                 return await self._open_legacy(hello, caller, audience)
@@ -106,6 +107,7 @@ class Route:
         return await self._send(await self._check_mirrors(request, caller), caller, sink)
 
     async def _send(self, request: Request, caller: Caller, sink: Sink) -> Fields:
+        """Until the era is known, a request takes the legacy way, whose handshake is also the search."""
         failures, searched = 0, False
         while True:
             passing = self._server.is_modern and not self._reverse.is_retry(request)
@@ -114,6 +116,7 @@ class Route:
             except (SessionLost, Interrupted) as error:
                 if isinstance(error, WrongEra) and not (passing or searched):  # the search for the era is no failure
                     searched = True
+                # On the legacy way the durable session has made its own repeats.
                 elif (passing or isinstance(error, WrongEra)) and may_repeat(error, request.method, failures):
                     failures += 1
                 else:
@@ -121,7 +124,7 @@ class Route:
 
     async def _pass(self, request: Request, caller: Caller, sink: Sink) -> Fields:
         method, declared = request.method, bytes(request.meta[names.CAPABILITIES_KEY])
-        if b"extensions" in declared or b"\\" in declared:
+        if b"extensions" in declared or b"\\" in declared:  # an escape could spell that key
             hello = Hello.from_meta(request.meta)
             told = raw(self._context.declare(hello, hello.revision))
             request = Request(method, request.params, request.meta | {names.CAPABILITIES_KEY: told}, request.mirrored)

@@ -127,7 +127,7 @@ class DurableSession:
             except WrongEra:
                 self._last_word = WrongEra
                 raise
-            except asyncio.CancelledError:
+            except asyncio.CancelledError:  # `close` cancels the attempt, which is no cancellation of its waiters
                 if not self._closed or ((task := asyncio.current_task()) and task.cancelling()):
                     raise
         raise self._last_word("The session has ended")
@@ -253,8 +253,9 @@ class DurableSession:
         finally:
             self._reviving = False
 
-    async def vouch(self, caller: Caller, accepted: Callable[[Caller], bool], *, afresh: bool = False) -> None:
+    async def vouch(self, caller: Caller, *, afresh: bool = False) -> None:
         """Have the server look at this credential, before the bridge answers it from its own state."""
+        accepted = self._context.server.accepted
         # An inherited session has no credential to open with, until one is shown here.
         if afresh or not accepted(caller) or (self._inherited and self.greeting is None):
             with suppress(PeerError):

@@ -12,7 +12,7 @@ from bridge.protocol.errors import INVALID_REQUEST, OverLimit, RpcError
 from bridge.system.tuning import most_files
 from bridge.timers import Ticker
 
-Handler = Callable[[web.BaseRequest], Awaitable[web.StreamResponse]]
+_Handle = Callable[[web.BaseRequest], Awaitable[web.StreamResponse]]
 
 _HEADER_BYTES = 64 * 1024
 """Tokens and mirrored arguments outgrow aiohttp's 8 KB."""
@@ -21,7 +21,7 @@ _REFUSAL_SECONDS = 1
 
 
 class Connections(web.Server):
-    def __init__(self, handle: Handler, settings: ListenerSettings) -> None:
+    def __init__(self, handle: _Handle, settings: ListenerSettings) -> None:
         options: dict[str, Any] = {"handler_cancellation": True, "access_log": None, "max_field_size": _HEADER_BYTES}
         super().__init__(handle, read_bufsize=MIB, **options)
         self._overflow = web.Server(

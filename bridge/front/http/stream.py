@@ -59,7 +59,9 @@ class Stream:
         self._unsent: list[_Event] = []
         self._sent: deque[tuple[float, _Event]] | None = None
         """Each with the time at which it is forgotten."""
-        self._count = self._notified = self.backlog = self._sent_bytes = self._silence = 0
+        self.backlog = self._notified = 0
+        """The bytes that are unsent, and those of them that are notifications."""
+        self._count = self._sent_bytes = self._silence = 0
         self._news: asyncio.Future[None] | None = None
         self._taken: asyncio.Event | None = None
         self.reader: asyncio.Transport | None = None
@@ -167,10 +169,12 @@ class Stream:
         return b"%s-%d" % (self.name, number) if self.name else b""
 
     def take(self) -> bytes:
+        """The next events, as they are written."""
         count = size = 0
         for event in self._unsent:
             count, size = count + 1, size + len(event.message)
-            self._notified -= len(event.message) * event.expendable
+            if event.expendable:
+                self._notified -= len(event.message)
             if size >= _WRITE_BYTES:
                 break
         taken = self._unsent[:count]

@@ -39,10 +39,9 @@ class _Stream(Deaf):
 class Feed:
     def __init__(self, send: Call, caller: Caller, meta: Fields, on_change: Callable[[str], None]) -> None:
         self._send, self._caller, self._meta, self._on_change = send, caller, meta, on_change
-        self.members: dict[Audience, frozenset[str]] = {}
-        """With the lists that each was told may change."""
         self._lists: frozenset[str] = frozenset()
         self._watchlist: Watchlist[Audience] = Watchlist()
+        self.members = self._watchlist.watchers
         self._streams: dict[_Stream, asyncio.Task[RpcError | None]] = {}
         self._current: _Stream | None = None
         self._next: asyncio.Future[RpcError | None] | None = None
@@ -53,9 +52,8 @@ class Feed:
         self._jobs, self._backoff = Jobs(), Backoff()
 
     def join(self, member: Audience, interests: Interests) -> None:
-        self.members[member] = interests.lists
         self._lists |= interests.lists
-        self._watchlist.add(member, interests.uris)
+        self._watchlist.join(member, interests)
 
     def leave(self, member: Audience, uris: Iterable[str]) -> None:
         self.members.pop(member, None)
@@ -66,12 +64,12 @@ class Feed:
 
     def unwatch(self, member: Audience, uris: Iterable[str]) -> None:
         before = len(self._watchlist.uris)
-        self._watchlist.remove(member, uris)
+        self._watchlist.unwatch(member, uris)
         if len(self._watchlist.uris) < before:
             self._refresh()
 
     async def watch(self, member: Audience, uri: str) -> None:
-        self._watchlist.add(member, [uri])
+        self._watchlist.watch(member, [uri])
         try:
             if failure := await self.settled({uri}):
                 raise failure
@@ -168,20 +166,20 @@ class Feed:
         self._refresh()
 
     def _deliver(self, stream: _Stream, method: str, params: Fields) -> None:
+        """While two streams overlap, the server says each thing on both. It is passed on once."""
         if len(self._streams) > 1:
             if stream.echoes[key := encode([method, params])]:
                 stream.echoes[key] -= 1
                 return
             for other in self._streams:
-                other.echoes[key] += other is not stream
+                if other is not stream:
+                    other.echoes[key] += 1
         self._tell(method, params)
 
     def _tell(self, method: str, params: Fields) -> None:
         self._on_change(method)
-        if method == names.RESOURCE_UPDATED:
-            concerned = self._watchlist.concerned(params)
-        elif method in names.CHANGES:
-            concerned = {member for member, lists in self.members.items() if method in lists}
+        if method in names.CHANGES:
+            concerned = self._watchlist.concerned(method, params)
         else:  # a log message or a task's status is about one caller's request, and the stream is shared
             concerned = set() if method in _PERSONAL else set(self.members)
         for member in concerned:

@@ -19,7 +19,7 @@ from bridge.protocol.errors import (
 from bridge.protocol.interfaces import Caller, Request, Sink
 from bridge.protocol.modern import severity
 from bridge.protocol.raw import Fields, encode
-from bridge.translate.reverse.client import Client
+from bridge.translate.reverse.client import ModernClient
 
 _GATHER_SECONDS = 0.02
 """Questions that a server sends at once arrive a moment apart."""
@@ -27,11 +27,9 @@ _HELD_MESSAGES = 256
 _NO_MODERN_FORM = frozenset({names.ELICITATION_COMPLETE, names.ACKNOWLEDGED, names.TASK_STATUS})
 
 
-def severity_of(request: Request) -> int | None:
-    return severity(request.meta[names.LEVEL_KEY]) if names.LEVEL_KEY in request.meta else None
-
-
 class Question:
+    """A server's request to the client. The call that holds it shows it in an `input_required` result."""
+
     __slots__ = ("_hand_out", "answer", "holder", "method", "params", "shown", "unprompted")
 
     def __init__(
@@ -76,8 +74,8 @@ class Question:
         return outcome
 
 
-class Host(Protocol):
-    """The session that a call runs in."""
+class LaneOfCall(Protocol):
+    """What a call needs of the `Lane` that it runs in."""
 
     def notify(self, method: str, params: Fields) -> None: ...
 
@@ -92,15 +90,15 @@ class HeldCall:
     """The sink of the upstream request. Between the client's requests it is parked, and holds what arrives."""
 
     __slots__ = (
+        "_asked",
         "_held",
         "_meta",
         "_missing",
         "_news",
         "_surely_missing",
-        "asked",
         "caller",
         "client",
-        "host",
+        "lane",
         "may_ask",
         "questions",
         "request",
@@ -110,10 +108,10 @@ class HeldCall:
         "sink",
     )
 
-    def __init__(self, request: Request, caller: Caller, client: Client, sink: Sink) -> None:
+    def __init__(self, request: Request, caller: Caller, client: ModernClient, sink: Sink) -> None:
         self.request, self.caller = request, caller
         self.may_ask = client.can_answer and request.method in names.MAY_ASK
-        self.host: Host | None = None
+        self.lane: LaneOfCall | None = None
         self.server: Raw | None = None
         """The `serverInfo` for the results that ask its questions."""
         self.roots: Fields | None = None
@@ -121,7 +119,7 @@ class HeldCall:
         self._missing: dict[str, object] | None = None
         self._surely_missing = False
         self.questions: dict[str, Question] = {}
-        self.asked = 0
+        self._asked = 0
         self._news: asyncio.Future[None] | None = None
         self._held: deque[tuple[str, Fields]] | None = None
         self.resume(request, client, sink)
@@ -130,16 +128,16 @@ class HeldCall:
     def parked(self) -> bool:
         return self.sink is None
 
-    def resume(self, request: Request, client: Client, sink: Sink) -> None:
+    def resume(self, request: Request, client: ModernClient, sink: Sink) -> None:
         self.sink: Sink | None = sink
         self._meta, self.client = request.meta, client
-        self.severity = severity_of(request)
+        self.severity = severity(request.meta[names.LEVEL_KEY]) if names.LEVEL_KEY in request.meta else None
         while self._held:
             self.notify(*self._held.popleft())
         for question in self.questions.values():
             self._screen(question)
-        if self.host:
-            self.host.hand_out()
+        if self.lane:
+            self.lane.hand_out()
 
     def park(self) -> None:
         self.sink = None
@@ -149,8 +147,8 @@ class HeldCall:
 
     def notify(self, method: str, params: Fields) -> None:
         if method in names.CHANGES:
-            if self.host:
-                self.host.notify(method, params)
+            if self.lane:
+                self.lane.notify(method, params)
         elif method == names.PROGRESS:
             if self.sink and "progressToken" in self._meta:  # a retry brings its own token
                 self.sink.notify(method, {**params, "progressToken": self._meta["progressToken"]})
@@ -163,9 +161,9 @@ class HeldCall:
             self._held.append((method, params))
 
     async def ask(self, method: str, params: Fields) -> Fields:
-        if self.host is None:
+        if self.lane is None:
             raise RpcError(INTERNAL_ERROR, "The call has ended")
-        return await self.host.ask_through(self, method, params)
+        return await self.lane.ask_through(self, method, params)
 
     async def put(self, method: str, params: Fields) -> Fields:
         """Ask the client a question that certainly belongs to this call."""
@@ -174,8 +172,8 @@ class HeldCall:
 
     def carry(self, question: Question) -> None:
         question.holder = self
-        self.asked += 1
-        self.questions[f"{question.method.partition('/')[0]}-{self.asked}"] = question
+        self._asked += 1
+        self.questions[f"{question.method.partition('/')[0]}-{self._asked}"] = question
         self._screen(question)
         self.wake()
 
@@ -217,7 +215,7 @@ class HeldCall:
                 await self._news
             elif any(question.unprompted for question in self.questions.values()):
                 return  # a quick call must not outrun a question that has waited for it
-            elif waiting > gathered and self.host:
+            elif waiting > gathered and self.lane:
                 await asyncio.wait([work], timeout=_GATHER_SECONDS)
             else:
                 return

@@ -14,7 +14,7 @@ from bridge.translate.context import Context
 _REMEMBERED_BYTES = 4096
 
 
-class Client(NamedTuple):
+class ModernClient(NamedTuple):
     hello: Hello
     capabilities: Json
     """As the server is told them."""
@@ -24,21 +24,21 @@ class Client(NamedTuple):
     can_answer: bool
 
 
-class Clients:
+class ModernClients:
     """A client repeats the same bytes in each request, so they are read once."""
 
     def __init__(self, context: Context) -> None:
         self._context = context
         self._recall = lru_cache(1024)(self._read)
 
-    def of(self, meta: Fields) -> Client:
+    def of(self, meta: Fields) -> ModernClient:
         capabilities, info = bytes(meta[names.CAPABILITIES_KEY]), bytes(meta.get(names.CLIENT_KEY, NULL))
         read = self._recall if len(capabilities) + len(info) <= _REMEMBERED_BYTES else self._read
         return read(capabilities, info, bytes(meta[names.VERSION_KEY]))
 
-    def _read(self, capabilities: bytes, info: bytes, version: bytes) -> Client:
+    def _read(self, capabilities: bytes, info: bytes, version: bytes) -> ModernClient:
         described = {names.CAPABILITIES_KEY: capabilities, names.CLIENT_KEY: info, names.VERSION_KEY: version}
         hello = Hello.from_meta({key: Raw(value) for key, value in described.items()})
         told = self._context.declare(hello, NEWEST_LEGACY)
         can_answer = any(name in told for name in ("elicitation", "sampling", "roots"))
-        return Client(hello, told, hello.info["name"], canonical([hello.revision.name, told]), can_answer)
+        return ModernClient(hello, told, hello.info["name"], canonical([hello.revision.name, told]), can_answer)

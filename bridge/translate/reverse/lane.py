@@ -11,6 +11,7 @@ from bridge.jobs import closed_on_failure
 from bridge.protocol import names
 from bridge.protocol.errors import PeerError, RpcError
 from bridge.protocol.handshake import Hello
+from bridge.protocol.interests import Watchlist
 from bridge.protocol.interfaces import DEAF, Audience, Caller, Request, Session
 from bridge.protocol.raw import Fields, fields
 from bridge.protocol.revisions import NEWEST_LEGACY
@@ -18,8 +19,8 @@ from bridge.timers import IdleTimer, wait_at_most
 from bridge.translate.context import Context
 from bridge.translate.durable import DurableSession
 from bridge.translate.reverse.call import HeldCall
-from bridge.translate.reverse.client import Client
-from bridge.translate.reverse.listeners import Listeners, Subscriptions
+from bridge.translate.reverse.client import ModernClient
+from bridge.translate.reverse.listeners import Listener, Subscriptions
 from bridge.translate.reverse.roots import Habit, Roots
 from bridge.translate.reverse.switchboard import Switchboard
 
@@ -32,10 +33,10 @@ class Lane:
     def __init__(
         self,
         context: Context,
-        client: Client,
+        client: ModernClient,
         caller: Caller,
         habit: Habit,
-        listeners: Listeners,
+        listeners: Watchlist[Listener],
         on_idle: Callable[["Lane"], None],
         on_modern: Callable[[], None],
     ) -> None:
@@ -46,6 +47,7 @@ class Lane:
         self.roots = Roots(habit)
         self.users = 0
         self.held_alone = False
+        """In a pool, by a call that could be asked a question."""
         self._severity = len(_LEVELS)
         self._setting_level = asyncio.Lock()
         self.idle = IdleTimer(context.settings.idle_timeout, lambda: self.users > 0, lambda: on_idle(self))
@@ -69,14 +71,14 @@ class Lane:
         return self.session.greeting.info if self.session.greeting else None
 
     def enter(self, call: HeldCall) -> None:
-        call.host = self
+        call.lane = self
         if call.may_ask:
             call.server = self.server
         self.switchboard.enter(call)
 
     def leave(self, call: HeldCall, *, cancelled: bool = False) -> None:
         self.switchboard.leave(call, cancelled=cancelled)
-        call.host = None
+        call.lane = None
         if call.request.method in names.MAY_ASK and call.client.can_answer:
             self.roots.ran(call)
 
@@ -92,11 +94,12 @@ class Lane:
 
     @property
     def listening(self) -> bool:
-        return bool(self._listeners.all)
+        return bool(self._listeners.watchers)
 
     def notify(self, method: str, params: Fields) -> None:
         if method in names.CHANGES:
-            self._listeners.notify(method, params)
+            for listener in self._listeners.concerned(method, params):
+                listener.notify(method, params)
         else:
             self.switchboard.pass_on(method, params)
 

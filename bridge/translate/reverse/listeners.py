@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from bridge.jobs import Jobs
 from bridge.protocol import names
 from bridge.protocol.errors import RpcError
-from bridge.protocol.interests import Interests, Watchlist
+from bridge.protocol.interests import Interests
 from bridge.protocol.interfaces import Call, Caller, Request, Sink
 from bridge.protocol.raw import Fields, encode, fields
 
@@ -14,9 +14,10 @@ _AT_ONCE = 16
 
 
 class Listener:
-    def __init__(self, sink: Sink, wanted: Interests) -> None:
-        self._sink, self.wanted = sink, wanted
+    def __init__(self, sink: Sink) -> None:
+        self._sink = sink
         self._early: dict[bytes, tuple[str, Fields]] | None = {}
+        """The changes that come before the acknowledgement, which must go first."""
         self.ended = asyncio.Event()
 
     def notify(self, method: str, params: Fields) -> None:
@@ -25,37 +26,11 @@ class Listener:
         else:
             self._early[encode([method, params.get("uri")])] = (method, params)
 
-    def acknowledge(self) -> None:
+    def acknowledge(self, granted: Interests) -> None:
         early, self._early = self._early or {}, None
-        self._sink.notify(names.ACKNOWLEDGED, self.wanted.write())
+        self._sink.notify(names.ACKNOWLEDGED, granted.write())
         for change in early.values():
             self._sink.notify(*change)
-
-
-class Listeners:
-    def __init__(self) -> None:
-        self.all: set[Listener] = set()
-        self.watchlist: Watchlist[Listener] = Watchlist()
-
-    def add(self, listener: Listener) -> None:
-        self.all.add(listener)
-        self.watchlist.add(listener, listener.wanted.uris)
-
-    def narrow(self, listener: Listener, refused: Iterable[str]) -> None:
-        self.watchlist.remove(listener, refused)
-        listener.wanted = listener.wanted._replace(uris=listener.wanted.uris.difference(refused))
-
-    def remove(self, listener: Listener) -> None:
-        self.all.discard(listener)
-        self.watchlist.remove(listener, listener.wanted.uris)
-
-    def notify(self, method: str, params: Fields) -> None:
-        if method == names.RESOURCE_UPDATED:
-            concerned = self.watchlist.concerned(params)
-        else:
-            concerned = {listener for listener in self.all if method in listener.wanted.lists}
-        for listener in concerned:
-            listener.notify(method, params)
 
 
 class Subscriptions:

@@ -17,12 +17,12 @@ from bridge.protocol import names
 from bridge.protocol.convert.answers import read_answers
 from bridge.protocol.errors import INTERNAL_ERROR, INVALID_PARAMS, RpcError, UpstreamFailure, WrongEra, size_of
 from bridge.protocol.interfaces import Caller, Request, Sink
-from bridge.protocol.modern import INPUT_REQUIRED
+from bridge.protocol.modern import INPUT_REQUIRED, severity
 from bridge.protocol.raw import NULL, Fields, as_string, canonical, fields
 from bridge.state.quota import Quota
 from bridge.state.sealing import Seal
-from bridge.translate.reverse.call import HeldCall, severity_of
-from bridge.translate.reverse.client import Client
+from bridge.translate.reverse.call import HeldCall
+from bridge.translate.reverse.client import ModernClient
 
 Outcome = Fields | RpcError
 Runner = Callable[[HeldCall], Awaitable[Fields]]
@@ -93,10 +93,10 @@ class Parking:
             raise RpcError(INVALID_PARAMS, f"Invalid requestState: {why}")
         return ticket
 
-    async def resume(self, ticket: str, request: Request, client: Client, sink: Sink) -> Fields:
+    async def resume(self, ticket: str, request: Request, client: ModernClient, sink: Sink) -> Fields:
         waiting = self._parked.get(ticket)
-        if waiting and waiting.call.host and (severity := severity_of(request)) is not None:
-            await waiting.call.host.lower_level(severity, waiting.call.caller)
+        if waiting and waiting.call.lane and names.LEVEL_KEY in request.meta:
+            await waiting.call.lane.lower_level(severity(request.meta[names.LEVEL_KEY]), waiting.call.caller)
         if (known := self._outcomes.get(ticket)) is not None:
             return _result(known)
         if (parked := self._parked.get(ticket)) is None:

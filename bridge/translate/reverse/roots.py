@@ -73,7 +73,7 @@ class Roots:
         """Answer a server that asks inside this call. That it keeps nothing shows when the same tool asks again."""
         self._asked.set()
         self.bind(answer := call.roots or await ask_client())
-        self._lent, self._borrower = True, call if call.host else None
+        self._lent, self._borrower = True, call if call.lane else None
         if self._first_asker is None:
             self._first_asker, self._for_any_tool, self._applied = _tool(call), not self.used, True
         elif call.roots is not None and _tool(call) == self._first_asker:

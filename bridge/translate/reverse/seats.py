@@ -6,13 +6,14 @@ from collections.abc import Awaitable, Hashable, Iterable
 from bridge.protocol import names
 from bridge.protocol.convert.shapes import ROOT_LIST
 from bridge.protocol.errors import RpcError, WrongEra
+from bridge.protocol.interests import Watchlist
 from bridge.protocol.interfaces import Caller
 from bridge.state.quota import Quota
 from bridge.translate.context import Context
 from bridge.translate.reverse.call import HeldCall
-from bridge.translate.reverse.client import Client
+from bridge.translate.reverse.client import ModernClient
 from bridge.translate.reverse.lane import Lane
-from bridge.translate.reverse.listeners import Listeners
+from bridge.translate.reverse.listeners import Listener
 from bridge.translate.reverse.roots import Habit, key_of
 
 _SUBSCRIBE_SECONDS = 1
@@ -26,11 +27,12 @@ class Seats:
         self._by_owner: dict[str, dict[Hashable, Seat]] = {}
 
     def _owner(self, caller: Caller) -> str | None:
+        """Callers with one owner share sessions. None for a stranger, whose session ends with its request."""
         if self._isolation == "caller":
             return caller.id or None
         return caller.credential if self._isolation == "pool" and self.context.server.is_http else ""
 
-    def take(self, client: Client, caller: Caller) -> "Seat":
+    def take(self, client: ModernClient, caller: Caller) -> "Seat":
         """Every `take` is followed by the seat's `leave`."""
         owner = self._owner(caller)
         key = (client.name, client.abilities) if self._isolation == "caller" else client.abilities
@@ -62,13 +64,14 @@ class Seats:
 class Seat:
     """The sessions of one caller's client. There are several only for several sets of roots, or in a pool."""
 
-    def __init__(self, seats: Seats, client: Client, owner: str | None, key: Hashable) -> None:
+    def __init__(self, seats: Seats, client: ModernClient, owner: str | None, key: Hashable) -> None:
         self._seats, self._client, self.owner, self.key = seats, client, owner, key
         self._pooled = seats.context.settings.isolation == "pool"
         self.lanes: dict[Lane, str] = {}
         """With the caller that each counts against. The last one was used last."""
-        self.listeners = Listeners()
+        self.listeners: Watchlist[Listener] = Watchlist()
         self.guests = 0
+        """The requests under way, with a lane or not."""
 
     def leave(self) -> None:
         self.guests -= 1
@@ -114,6 +117,7 @@ class Seat:
         return self._prepare(self._choose(caller, alone, None), caller, alone)
 
     def _choose(self, caller: Caller, alone: bool, roots: bytes | None) -> Lane:
+        """The free lane with these roots that was used last, else one with no roots yet, else a new one."""
         unbound = spoilt = None
         for lane in reversed(self.lanes):
             if lane.held_alone or (alone and (lane.users or lane.subscriptions.under_way)):
@@ -167,7 +171,8 @@ class Seat:
             await asyncio.wait(started, timeout=_SUBSCRIBE_SECONDS)
 
     def follow(self, lanes: list[Lane], caller: Caller) -> list[asyncio.Task[None]]:
-        uris = self.listeners.watchlist.uris
+        """Begin to do so, and give the tasks."""
+        uris = self.listeners.uris
         started: list[asyncio.Task[None]] = []
         for lane in lanes:
             if lane in self.lanes and lane.subscriptions.wanted != uris.keys():
@@ -184,7 +189,7 @@ class Seat:
         lane.idle.touch()
 
     def _on_idle(self, lane: Lane) -> None:
-        if self.listeners.all and lane is next(reversed(self.lanes)):
+        if self.listeners.watchers and lane is next(reversed(self.lanes)):
             lane.idle.restart()
         else:
             self.retire(lane)
@@ -194,7 +199,7 @@ class Seat:
             self._seats.quota.give_back(holder)
             lane.close()
         if not self.lanes:
-            for listener in self.listeners.all:
+            for listener in self.listeners.watchers:
                 listener.ended.set()
             if not self.guests:
                 self._seats.forget(self)

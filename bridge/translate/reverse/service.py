@@ -21,7 +21,7 @@ from bridge.protocol.raw import TRUE, Fields, fields, given, without
 from bridge.state.sealing import Seal
 from bridge.translate.context import Context
 from bridge.translate.reverse.call import HeldCall
-from bridge.translate.reverse.client import Client, Clients
+from bridge.translate.reverse.client import ModernClient, ModernClients
 from bridge.translate.reverse.consent import after_consent
 from bridge.translate.reverse.lane import Lane
 from bridge.translate.reverse.listeners import Listener
@@ -37,7 +37,8 @@ class Reverse:
 
     def __init__(self, context: Context, seal: Seal) -> None:
         self._context, self._settings = context, context.settings
-        self._clients, self._seats, self._parking = Clients(context), Seats(context), Parking(context.settings, seal)
+        self._clients, self._seats = ModernClients(context), Seats(context)
+        self._parking = Parking(context.settings, seal)
         context.ledger.meters["parked_calls"] = self._parking.count
 
     def is_retry(self, request: Request) -> bool:
@@ -55,7 +56,7 @@ class Reverse:
         """For other work than a legacy server's call. The questions that it puts become round trips all the same."""
         return await self._parking.begin(HeldCall(request, caller, self._clients.of(request.meta), DEAF), run)
 
-    async def _resume(self, request: Request, caller: Caller, client: Client, sink: Sink) -> Fields:
+    async def _resume(self, request: Request, caller: Caller, client: ModernClient, sink: Sink) -> Fields:
         discover = own_request(names.DISCOVER, request)
         if not self._parking.issued(request):
             await self.call(discover, caller, DEAF)  # the state may be that of a modern server, not yet found
@@ -94,7 +95,7 @@ class Reverse:
         return dress(method, result, lane.session.greeting.info, self._settings.ttl_ms)
 
     async def _discover(self, call: HeldCall, lane: Lane) -> Fields:
-        await lane.session.vouch(call.caller, self._context.server.accepted)
+        await lane.session.vouch(call.caller)
         greeting = await lane.session.ready(call.caller)
         offered = self._context.offer(greeting, call.client.hello)
         return greeting.rest | fields(supportedVersions=SUPPORTED, capabilities=offered)
@@ -122,28 +123,27 @@ class Reverse:
 
     async def _listen(self, call: HeldCall, seat: Seat) -> Fields:
         wanted, caller, most = Interests.read(call.request.params), call.caller, self._settings.max_subscriptions
-        if len(wanted.uris.union(seat.listeners.watchlist.uris)) > most:
+        if len(wanted.uris.union(seat.listeners.uris)) > most:
             raise OverLimit("Too many subscriptions", most, "max_subscriptions")
         lane = await seat.borrow(caller)
         try:
-            await lane.session.vouch(caller, self._context.server.accepted)
+            await lane.session.vouch(caller)
             greeting = await lane.session.ready(caller)
         finally:
             seat.give_back(lane)
         uris = wanted.uris if greeting.offers("resources", "subscribe") else frozenset()
-        seat.listeners.add(
-            listener := Listener(call.sink or DEAF, Interests(wanted.lists & changing_lists(greeting), uris))
-        )
+        granted = Interests(wanted.lists & changing_lists(greeting), uris)
+        seat.listeners.join(listener := Listener(call.sink or DEAF), granted)
         try:
             await seat.subscribe(seat.shared_lanes(), caller, uris)
             if refused := uris & lane.subscriptions.refused:
-                seat.listeners.narrow(listener, refused)
+                seat.listeners.unwatch(listener, refused)
                 seat.follow(seat.shared_lanes(), caller)  # so that the next listener has the server asked afresh
-            listener.acknowledge()
+            listener.acknowledge(Interests(granted.lists, uris - refused))
             await listener.ended.wait()
             raise SessionLost("The session with the server has ended")
         finally:
-            seat.listeners.remove(listener)
+            seat.listeners.leave(listener, uris)
             if seat.owner is not None:
                 seat.follow(seat.shared_lanes(), caller)
 

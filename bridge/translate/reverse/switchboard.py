@@ -10,14 +10,14 @@ from bridge.protocol.raw import Fields
 from bridge.protocol.revisions import Revision
 from bridge.translate.context import Context
 from bridge.translate.reverse.call import HeldCall, Question
-from bridge.translate.reverse.client import Client
+from bridge.translate.reverse.client import ModernClient
 
 _SECOND_GUESS = 0.1
 """The part of the time for an answer after which another call shows the question too."""
 
 
 class Switchboard:
-    def __init__(self, context: Context, client: Client) -> None:
+    def __init__(self, context: Context, client: ModernClient) -> None:
         self._context, self._capabilities, self._revision = context, client.capabilities, client.hello.revision
         self._pooled = context.settings.isolation == "pool"
         self._entered = 0
