@@ -4,8 +4,8 @@ import pytest
 
 from bridge.translate.reverse import roots
 from tests.kit.server import INFO
-from tests.kit.words import NEW, NS, OLD, PATIENCE
-from tests.reverse.support import PROXIED, ROOTS, ended, finish, heard, questions, session_of, start
+from tests.kit.words import NEW, NS, OLD, PATIENCE, form
+from tests.reverse.support import ELICIT, PROXIED, ROOTS, ended, finish, heard, questions, session_of, start
 
 CHILD = f"{OLD}/stdio"
 CHANGED = "notifications/roots/list_changed"
@@ -20,7 +20,7 @@ def serve(connect, monkeypatch):
     async def serve(asks_at_once, **options):
         monkeypatch.setattr(roots, "_ASK_SECONDS", PATIENCE if asks_at_once else 0.01)
         monkeypatch.setattr(roots, "_APPLY_SECONDS", 0.01)
-        client, server = await connect(NEW, CHILD, capabilities={"roots": {}}, **options)
+        client, server = await connect(NEW, CHILD, **{"capabilities": {"roots": {}}} | options)
         if asks_at_once:
             server.on["notifications/initialized"] = lambda note: setattr(note.session, "kept", note.ask(ROOTS))
         return client, server
@@ -188,3 +188,14 @@ async def test_a_session_belongs_to_the_roots_that_it_got_last(serve):
     assert await asked_within_the_call("b", client, server, "other") is session
     assert await session_for("a", client, server) is not session
     assert await session_for("b", client, server) is session
+
+
+async def test_a_call_does_not_get_the_roots_of_another_that_is_parked(serve):
+    client, server = await serve(False, capabilities={"roots": {}, "elicitation": {}})
+    await asked_within_the_call("a", client, server)
+    waiting = await answer(await client.sends("tools/call", name="work"), "a")
+    run = await server.gets("tools/call")
+    await run.ask(ROOTS)
+    run.ask(ELICIT, **form("Sure?")).cancel()
+    await questions(waiting)
+    await asked_within_the_call("b", client, server)

@@ -24,12 +24,12 @@ class Switchboard:
         self._calls: dict[HeldCall, int] = {}
         """Each with its number, oldest first."""
         self._strays: dict[Question, int] = {}
-        """Each with the number of the last call that began before it."""
+        """The questions that name no call, each with the number of the last call that began before it."""
 
     @property
     def carrier(self) -> HeldCall | None:
-        """The oldest call that could carry a question."""
-        return next((call for call in self._calls if call.may_ask), None)
+        """The oldest call that could carry a question at once, else the oldest that could when its client is back."""
+        return min((call for call in self._calls if call.may_ask), key=lambda call: call.parked, default=None)
 
     def enter(self, call: HeldCall) -> None:
         self._calls[call] = self._entered = self._entered + 1
@@ -51,7 +51,7 @@ class Switchboard:
 
     def hand_out(self) -> None:
         waiting = [question for question in self._strays if question.holder is None]
-        if waiting and (carrier := next((call for call in self._calls if call.may_ask and not call.parked), None)):
+        if waiting and (carrier := self.carrier) and not carrier.parked:
             for question in waiting:
                 carrier.carry(question)
 
