@@ -108,6 +108,8 @@ class Exchange:
         except asyncio.CancelledError:
             self.fail(Interrupted("The session ended during the call"))
             raise
+        except RecursionError:  # JSON that parsed as a message can still overflow the stack where it is opened
+            self.fail(RpcError(INTERNAL_ERROR, "The message is nested too deeply to read"))
         except Exception:
             log.exception("request failed", method=self.method)
             self.fail(RpcError(INTERNAL_ERROR, "The bridge failed on this request. Its log has the cause"))

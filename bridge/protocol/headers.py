@@ -88,8 +88,12 @@ def read_mirrors(input_schema: Raw | None) -> tuple[Mirror, ...]:
     """Raises `ValueError`, with the reason, for a schema whose annotations are invalid."""
     if input_schema is None or _ANNOTATION.encode() not in bytes(input_schema):
         return ()
+    try:
+        annotated = list(_annotated(root := load(input_schema), ()))
+    except RecursionError:
+        raise ValueError("the schema is nested too deeply to find its annotations") from None
     mirrors: dict[str, Mirror] = {}
-    for schema, path in _annotated(root := load(input_schema), ()):
+    for schema, path in annotated:
         name, kind = schema[_ANNOTATION], schema.get("type")
         kinds = [each for each in kind if each != "null"] if isinstance(kind, list) else [kind]
         if not path:

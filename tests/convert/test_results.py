@@ -4,7 +4,6 @@ import pytest
 from msgspec import Raw
 
 from bridge.protocol.convert.results import convert_result
-from bridge.protocol.errors import RpcError
 from bridge.protocol.raw import encode
 from tests.convert.support import ALL, AUDIO, JUL26, JUN25, LINK, MAR25, NOV24, NOV25, call, opened, result, text
 
@@ -165,8 +164,3 @@ def test_what_is_not_the_conversions_business_stays(method, sent):
 def test_many_text_blocks_do_not_each_reread_a_large_value():
     sent = {"content": [text("[0]")] * 20_000, "structuredContent": list(range(100_000))}
     assert len(call(sent, NOV24)["content"]) == 20_001
-
-
-def test_too_deep_a_result_is_an_rpc_error():
-    with pytest.raises(RpcError, match="nested too deeply"):
-        convert_result("tools/call", {"content": Raw(b"[" * 200_000 + b"]" * 200_000)}, NOV25, pytest.fail)

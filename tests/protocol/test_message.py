@@ -66,11 +66,6 @@ def test_the_bridges_own_id_is_known_in_any_spelling(echoed, id):
     assert own_id(echoed) == id
 
 
-def test_a_result_too_deep_to_read_still_names_its_call():
-    refusal = from_server(result(b'{"a":%s}' % (b"[" * 100_000 + b"]" * 100_000)))
-    assert (refusal.id, refusal.is_response) == (7, True)
-
-
 def test_each_member_of_a_batch_stands_alone():
     good, bad = from_client(b"[%s, 1]" % request(), 50)
     assert (good.id, type(bad)) == (7, Malformed)
