@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import re
 import socket
 import subprocess
 import sys
@@ -41,7 +42,7 @@ def test_help_is_short_and_leads_to_every_option():
     brief, whole = (run("serve", word).stdout for word in ("--help", "--help-all"))
     assert len(brief.splitlines()) < 50
     assert "--help-all" in brief
-    assert {flag(name) for names in GROUPS.values() for name in names} <= set(whole.split())
+    assert {flag(name) for names in GROUPS.values() for name in names} <= set(re.findall(r"--[\w-]+", whole))
 
 
 @pytest.mark.parametrize(

@@ -10,7 +10,7 @@ import pytest
 from bridge.cli.serve import listening
 from tests.config.support import EXAMPLE, URL, lists, logged, run, settings
 from tests.kit.client import Client
-from tests.kit.programs import PIPE, address_of, running
+from tests.kit.programs import PIPE, address_of, free_port, running
 from tests.kit.stage import BRIDGE
 from tests.kit.words import NEW, OLD, R1, text
 
@@ -109,6 +109,16 @@ async def test_an_unusable_entry_leaves_the_others_serving(saved, entry, mistake
             async with http.get("/readyz") as probe:
                 ready = await probe.json()
     assert (ready["status"], ready["servers"]["bad one"]["state"]) == ("degraded", "failing")
+
+
+async def test_an_entry_that_points_at_the_bridge_leaves_the_others_serving(saved):
+    port = free_port()
+    file = saved({"loop": {"url": f"http://127.0.0.1:{port}/servers/loop/mcp"}, "fine": {"command": EXAMPLE}})
+    async with running(*BRIDGE, "serve", "--port", port, "--config", file, stderr=PIPE) as bridge:
+        assert await address_of(bridge) == f"http://127.0.0.1:{port}/servers/fine/mcp"
+        entry = await logged(bridge, "a server is left out")
+    assert entry["server"] == "loop"
+    assert "the bridge's own" in entry["reason"]
 
 
 async def test_a_file_with_no_usable_entry_stops_the_start(saved):

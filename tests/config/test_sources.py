@@ -101,6 +101,7 @@ def test_a_mistake_is_told_with_its_place(saved, content, words, said):
         (["serve", "--prot", "80", URL], "unknown option --prot. Did you mean --port?"),
         (["stdio", "--port", "80", URL], "--port is an option of serve, not of stdio"),
         (["stdio", "npx", "--yes", "some-server"], "a command goes after --"),
+        (["serve", "--allow-origin", "null", URL], "--allow-origin: any page can pass for a local file"),
         (["serve", "bridge.toml"], "a file after --config"),
         (["serve", "--config", "/nowhere/bridge.toml"], "cannot read /nowhere/bridge.toml: No such file"),
         (["serve", "--config"], "--config: expected one argument"),

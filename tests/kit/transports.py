@@ -9,6 +9,7 @@ from pathlib import Path
 
 from aiohttp import web
 
+from tests.kit.programs import free_port
 from tests.kit.server import Server, Session
 from tests.kit.words import NEW, event
 
@@ -78,12 +79,11 @@ class HttpServer(Server):
 
     def __init__(self, revision, capabilities, serve):
         super().__init__(revision, capabilities)
-        self._serve, self.port, self.intercept, self.requests, self.issues_ids = serve, None, None, [], True
+        self._serve, self.port, self.intercept, self.requests, self.issues_ids = serve, free_port(), None, [], True
 
     async def start(self):
         self.by_id, self._handlers = {}, set()
         self._running = await self._serve(self._handle, port=self.port)
-        self.port = self._running.port
         self.target = {"url": f"http://127.0.0.1:{self.port}{self.path}"}
 
     async def stop(self):

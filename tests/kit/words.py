@@ -54,9 +54,9 @@ async def soon(awaitable):
     return await asyncio.wait_for(awaitable, PATIENCE)
 
 
-async def until(condition, seconds=PATIENCE):
+async def until(condition):
     """For what announces itself to nobody. The condition may be async."""
-    async with asyncio.timeout(seconds):
+    async with asyncio.timeout(PATIENCE):
         while not (await met if inspect.isawaitable(met := condition()) else met):
             await asyncio.sleep(0.01)
 

@@ -11,7 +11,7 @@ import trustme
 from yarl import URL
 
 from tests.kit.client import Client
-from tests.kit.programs import PIPE, installed, reserved_port, running
+from tests.kit.programs import PIPE, free_port, installed, running
 from tests.kit.words import NEW, OLD, R1, soon, text
 from tests.ops.support import get
 
@@ -34,12 +34,11 @@ async def published(request, stage, tmp_path, monkeypatch):
     authority.configure_trust(trust)
     authority.issue_cert("127.0.0.1").private_key_and_cert_chain_pem.write_to_path(tmp_path / "site.pem")
     monkeypatch.setattr(aiohttp.TCPConnector, "__init__", partialmethod(aiohttp.TCPConnector.__init__, ssl=trust))
-    with reserved_port() as port:
-        public = URL(f"https://127.0.0.1:{port.getsockname()[1]}/team/a")
-        server = await stage.server(NEW, {"tools": {"listChanged": True}})
-        # nginx may notice that a TLS client has left only when it next has something to write.
-        stage.bridge(server, public_url=str(public), keepalive=0.5)
-        location = LOCATION.replace("http://127.0.0.1:8080", f"{await stage.listen()}{request.param}")
+    public = URL(f"https://127.0.0.1:{free_port()}/team/a")
+    server = await stage.server(NEW, {"tools": {"listChanged": True}})
+    # nginx may notice that a TLS client has left only when it next has something to write.
+    stage.bridge(server, public_url=str(public), keepalive=0.5)
+    location = LOCATION.replace("http://127.0.0.1:8080", f"{await stage.listen()}{request.param}")
     (tmp_path / "nginx.conf").write_text(CONFIG % (public.authority, location))
     async with running(nginx, "-e", "stderr", "-p", tmp_path, "-c", tmp_path / "nginx.conf", stderr=PIPE) as process:
         first_words = await soon(process.stderr.readline())

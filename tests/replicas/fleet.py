@@ -23,18 +23,13 @@ class RedisServer:
     """It keeps nothing over a restart."""
 
     def __init__(self, folder):
-        self._folder, self.port, self.process = folder, None, None
+        self._folder, self.port, self.process = folder, free_port(), None
 
     async def start(self, *flags, port_flag="--port"):
-        while True:  # another program may take the port first
-            port = self.port or free_port()
-            words = [*flags, port_flag, str(port), "--bind", "127.0.0.1", "--save", "", "--dir", self._folder]
-            self.process = await asyncio.create_subprocess_exec("redis-server", *words, stdout=PIPE)
-            while line := await soon(self.process.stdout.readline()):
-                if b"Ready to accept" in line:
-                    self.port, self.url = port, f"redis://127.0.0.1:{port}"
-                    return
-            await self.process.wait()
+        words = [*flags, port_flag, str(self.port), "--bind", "127.0.0.1", "--save", "", "--dir", self._folder]
+        self.process = await asyncio.create_subprocess_exec("redis-server", *words, stdout=PIPE)
+        await soon(self.process.stdout.readuntil(b"Ready to accept"))
+        self.url = f"redis://127.0.0.1:{self.port}"
 
     async def stop(self):
         with contextlib.suppress(ProcessLookupError):

@@ -1,6 +1,7 @@
 """Servers that keep the roots get a session for each project."""
 
 import pytest
+from aiohttp import web
 
 from bridge.translate.reverse import roots
 from tests.kit.server import INFO
@@ -180,6 +181,18 @@ async def test_a_server_hears_of_a_change_during_and_after_the_call_that_got_the
     await finish(retry, run)
     await finish(*await start(client, server, "other"))
     assert len(server.got(CHANGED)) == 2
+
+
+async def test_an_expired_token_is_challenged_before_its_client_is_asked_for_the_roots(connect, monkeypatch):
+    async def expired(request, body):
+        return web.Response(status=401, headers={"WWW-Authenticate": "Bearer"})
+
+    monkeypatch.setattr(roots, "_ASK_SECONDS", 0.01)
+    client, server = await connect(NEW, OLD, capabilities={"roots": {}}, token="first")
+    await asked_within_a_later_call("a", client, server)
+    server.intercept = expired
+    await (call := await client.sends("tools/call", name="other")).error()
+    assert (call.status, call.headers["WWW-Authenticate"]) == (401, "Bearer")
 
 
 async def test_a_session_belongs_to_the_roots_that_it_got_last(serve):

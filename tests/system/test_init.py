@@ -6,7 +6,7 @@ import psutil
 import pytest
 
 from bridge.system.init import fork_if_init
-from tests.kit.words import until
+from tests.kit.words import PATIENCE, until
 
 CONTAINER = ["unshare", "--map-root-user", "--pid", "--fork", "--mount-proc", "--kill-child"]
 BRIDGE = """
@@ -41,14 +41,14 @@ def container(program):
 async def test_process_one_collects_orphans_and_passes_on_signals_and_the_exit_code(container):
     await until(lambda: len(container.init.children()) == 1)
     container.init.terminate()
-    assert container.communicate(timeout=10) == (b"exited with code 0\n", b"")
+    assert container.communicate(timeout=PATIENCE) == (b"exited with code 0\n", b"")
     assert container.returncode == 7
 
 
 async def test_process_one_reports_a_killed_bridge_as_a_shell_would(container):
     await until(lambda: len(container.init.children()) == 1)
     container.init.children()[0].kill()
-    assert container.wait(10) == 137
+    assert container.wait(PATIENCE) == 137
 
 
 def test_any_other_process_does_not_fork():

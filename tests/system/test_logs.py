@@ -5,6 +5,8 @@ import textwrap
 
 import pytest
 
+from tests.kit.words import PATIENCE
+
 SETUP = """
 import asyncio, logging, sys
 from bridge.log import log
@@ -23,7 +25,7 @@ def logging_program(program):
 
 
 def entries(process):
-    output, log = process.communicate(timeout=20)
+    output, log = process.communicate(timeout=PATIENCE)
     assert output == b""
     return [{key: value for key, value in json.loads(line).items() if key != "time"} for line in log.splitlines()]
 
@@ -66,7 +68,7 @@ def test_the_first_entries_are_written_with_no_file_left_to_open(logging_program
 @pytest.mark.skipif(sys.platform == "win32", reason="needs a pseudo-terminal")
 def test_a_terminal_gets_readable_lines_with_text_escaped(logging_program):
     screen, terminal = os.openpty()
-    assert logging_program(f"log.info('seen', name='é-1', text={HOSTILE!a})", stderr=terminal).wait(20) == 0
+    assert logging_program(f"log.info('seen', name='é-1', text={HOSTILE!a})", stderr=terminal).wait(PATIENCE) == 0
     assert os.read(screen, 1000).decode()[9:] == f"info    seen name=é-1 text={HOSTILE!r}\r\n"
     os.close(screen)
     os.close(terminal)
@@ -155,4 +157,4 @@ def test_a_useless_stderr_does_not_hold_up_the_exit(logging_program, broken):
     process = logging_program("for _ in range(300): log.info('filler', text='x' * 1000)")
     if broken:
         process.stderr.close()
-    assert process.wait(10) == 0
+    assert process.wait(PATIENCE) == 0

@@ -6,7 +6,7 @@ import sys
 import psutil
 import pytest
 
-from tests.kit.words import until
+from tests.kit.words import PATIENCE, until
 
 pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="Windows has job objects instead")
 
@@ -46,8 +46,8 @@ async def test_whole_trees_end_when_the_bridges_group_is_killed(program, alive):
     reaper = reaper_of(bridge)
     assert reaper.memory_info().rss < 6 * 2**20
     os.killpg(bridge.pid, signal.SIGKILL)
-    await asyncio.to_thread(bridge.communicate, timeout=2)  # nothing holds the client's pipes open
-    await until(lambda: not any(map(alive, [*pids, reaper.pid])), 5)
+    await asyncio.to_thread(bridge.communicate, timeout=PATIENCE)  # nothing holds the client's pipes open
+    await until(lambda: not any(map(alive, [*pids, reaper.pid])))
 
 
 async def test_a_lost_reaper_is_replaced_and_told_of_earlier_children(program, alive):
@@ -58,4 +58,4 @@ async def test_a_lost_reaper_is_replaced_and_told_of_earlier_children(program, a
     await until(lambda: not lost.is_running())
     second = start(bridge, "echo $$; exec sleep 60")
     bridge.kill()
-    await until(lambda: not alive(first) and not alive(second), 5)
+    await until(lambda: not alive(first) and not alive(second))

@@ -4,6 +4,8 @@ import sys
 
 import pytest
 
+from tests.kit.words import PATIENCE
+
 pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="Unix signals and limits")
 
 WAITER = """
@@ -27,7 +29,7 @@ def test_a_signal_asks_main_to_stop(program, name):
     process = program(WAITER, preexec_fn=lambda: signal.signal(signal.SIGHUP, signal.SIG_DFL))
     assert process.stdout.readline() == b"uvloop\n"
     process.send_signal(signal.Signals[name])
-    assert (process.communicate(timeout=10), process.returncode) == ((b"stopping\n", b""), 5)
+    assert (process.communicate(timeout=PATIENCE), process.returncode) == ((b"stopping\n", b""), 5)
 
 
 def test_a_second_interrupt_ends_even_a_stuck_loop(program):
@@ -35,7 +37,7 @@ def test_a_second_interrupt_ends_even_a_stuck_loop(program):
     for _ in range(2):
         process.stdout.readline()
         process.send_signal(signal.SIGINT)
-    assert process.wait(5) == -signal.SIGINT
+    assert process.wait(PATIENCE) == -signal.SIGINT
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="counts glibc's page faults")
@@ -55,7 +57,7 @@ def test_the_process_is_tuned_for_many_sockets_and_large_messages(program):
         resource.setrlimit(resource.RLIMIT_NOFILE, (100, 1000))
         runtime.run(main)
     """
-    limits, frozen, faults = json.loads(program(source).communicate(timeout=10)[0])
+    limits, frozen, faults = json.loads(program(source).communicate(timeout=PATIENCE)[0])
     assert limits == [1000, 1000]
     assert frozen > 1000
     assert faults < 5000  # the pages of one round are 1024

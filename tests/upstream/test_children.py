@@ -3,7 +3,7 @@
 import asyncio
 import json
 import sys
-import time
+from unittest.mock import AsyncMock
 
 import psutil
 import pytest
@@ -82,12 +82,13 @@ async def test_a_start_has_its_own_time_limit(stage, client):
     assert "--start-timeout" in (await first_error(await stage.client(client, handshake=False)))["message"]
 
 
-async def test_a_child_that_keeps_failing_is_reported_and_started_ever_more_slowly(stage, logged):
+async def test_a_child_that_keeps_failing_is_reported_and_started_ever_more_slowly(stage, logged, monkeypatch):
+    monkeypatch.setattr("bridge.jobs.Backoff.pause", pause := AsyncMock())
     stage.bridge(None, command=[sys.executable, "-IS", "-c", "raise SystemExit('no config')"])
-    client, began = await stage.client(NEW), time.monotonic()
+    client = await stage.client(NEW)
     for _ in range(5):
         assert (await first_error(client))["message"].startswith("The server process exited with code 1 before its")
-    assert time.monotonic() - began > 0.5
+    assert pause.await_count >= 3
     assert "no config" in [entry.get("line") for entry in logged]
 
 
