@@ -19,8 +19,10 @@ $(READY): pyproject.toml requirements.lock
 run: $(READY)
 	@$(BIN)/python examples/demo.py
 
+# JOBS=0 runs them in one process. Hundreds of them start the bridge, which should not be compiled anew each time.
+JOBS ?= auto
 test: $(READY)
-	$(BIN)/pytest -q
+	PYTHONDONTWRITEBYTECODE= $(BIN)/pytest -q -n $(JOBS)
 
 fmt: $(READY)
 	$(BIN)/ruff format .
