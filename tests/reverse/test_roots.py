@@ -5,7 +5,7 @@ from aiohttp import web
 
 from bridge.translate.reverse import roots
 from tests.kit.server import INFO
-from tests.kit.words import NEW, NS, OLD, PATIENCE, form
+from tests.kit.words import NEW, NS, OLD, PATIENCE, form, text, until
 from tests.reverse.support import ELICIT, PROXIED, ROOTS, ended, finish, heard, questions, session_of, start
 
 CHILD = f"{OLD}/stdio"
@@ -212,3 +212,12 @@ async def test_a_call_does_not_get_the_roots_of_another_that_is_parked(serve):
     run.ask(ELICIT, **form("Sure?")).cancel()
     await questions(waiting)
     await asked_within_the_call("b", client, server)
+
+
+async def test_a_client_is_not_asked_for_the_roots_of_a_server_that_has_migrated(serve, logged):
+    client, server = await serve(False)
+    await asked_within_the_call("a", client, server)
+    await server.restart(NEW)
+    await until(lambda: any(entry["event"] == "the server process ended" for entry in logged))
+    server.echoes()
+    assert (await client.calls("tools/call", name="work"))["content"] == [text("{}")]

@@ -98,8 +98,13 @@ class Seat:
                 await lane.roots.withdraw(lane.session, caller)
         if not self._must_ask_first(call):
             return await self.borrow(caller, alone)
-        if not any(lane.server for lane in self.lanes):
-            self.give_back(await self.borrow(caller))  # the server sees the credential before a call is parked for it
+        if not (self._seats.context.server.accepted(caller) and any(lane.session.is_open for lane in self.lanes)):
+            # A parked call cannot be retried with a new credential, or on a server that has migrated.
+            lane = await self.borrow(caller)
+            try:
+                await lane.session.vouch(caller)
+            finally:
+                self.give_back(lane)
         call.server = next((lane.server for lane in self.lanes if lane.server), None)
         call.roots = answer = ROOT_LIST.tidy(await call.put(names.LIST_ROOTS, {}))
         lane = self._choose(caller, alone, key_of(answer))
