@@ -29,6 +29,8 @@ def allowed_host(text: str) -> str:
 
 
 def allowed_origin(text: str) -> str:
+    if text in ("null", "file://"):
+        raise ValueError("any page can pass for a local file, so serve yours over HTTP and name that origin")
     if text not in ("*", "") and ("*" in text or not URL(text).host):
         raise ValueError("write a whole origin, such as https://app.example, or * alone")
     return text

@@ -21,11 +21,16 @@ from bridge.front.http.readiness import obstacle
 from bridge.log import log
 
 _FLUSH_SECONDS = 0.5
+_LOOP = "the server's URL is the bridge's own, on port {}. Give the bridge another --port"
 
 
 async def serve(
     listener: ListenerSettings, servers: Sequence[ServerSettings], left_out: Mapping[str, str], stop: asyncio.Event
 ) -> int:
+    loops = {server.name: _LOOP.format(listener.port) for server in servers if _is_a_loop(listener, server)}
+    if len(loops) == len(servers):
+        raise UsageError(loops[servers[0].name])
+    servers, left_out = [server for server in servers if server.name not in loops], {**left_out, **loops}
     async with listening(listener, *servers, left_out=left_out) as address:
         for server in servers:
             base = f"{address}{path_of(server.name)}"
@@ -51,7 +56,6 @@ async def listening(
 ) -> AsyncIterator[URL]:
     for server in servers:
         check_exposure(listener, server)
-        _check_for_a_loop(listener, server)
     replica = replica_for(listener)
     async with open_desks(*servers, replica=replica) as desks, AsyncExitStack() as ports:
         try:
@@ -71,18 +75,17 @@ async def listening(
             await (replica.leave(front.drain()) if replica else front.drain())
 
 
-def _check_for_a_loop(listener: ListenerSettings, server: ServerSettings) -> None:
+def _is_a_loop(listener: ListenerSettings, server: ServerSettings) -> bool:
     """While a server on the same port is down, the bridge could take that port, and would call itself without end."""
     url = URL(server.url or "")
     if url.port != listener.port or not url.raw_path.startswith(f"{path_of(server.name)}/"):
-        return
+        return False
     own = {listener.host}
     if listener.host in (None, "localhost", "127.0.0.1", "0.0.0.0"):
         own |= {"localhost", "127.0.0.1"}
     if listener.host in (None, "localhost", "::"):
         own.add("::1")
-    if url.host in own:
-        raise UsageError(f"the server's URL is the bridge's own, on port {url.port}. Give the bridge another --port")
+    return url.host in own
 
 
 async def _bind(ports: AsyncExitStack, server: Connections, named: str | None, wanted: int, flags: str) -> URL:
