@@ -144,3 +144,10 @@ async def test_a_registration_through_the_bridge_is_listed_under_its_server(stag
     async with aiohttp.request("POST", await stage.listen() / "register", json={"client_name": "app"}) as response:
         assert response.status == 201
     assert users(await status(stage)) == {"dynamic_registration": [None]}
+
+
+async def test_a_proxy_that_shows_only_by_its_http_version_is_not_the_local_user(stage):
+    stage.bridge(await stage.server(OLD))
+    for version, code in ((aiohttp.HttpVersion11, 200), (aiohttp.HttpVersion10, 404)):
+        async with aiohttp.ClientSession(version=version) as http, http.get(await stage.listen() / "status") as page:
+            assert page.status == code

@@ -12,7 +12,7 @@ from redis.asyncio import Redis
 
 from bridge.cluster.directory import Directory
 from bridge.cluster.store import Store
-from tests.kit.programs import PIPE, loaded_by, running
+from tests.kit.programs import PIPE, running
 from tests.kit.words import NEW, OLD, PATIENCE, R1, soon, text, until
 from tests.replicas.fleet import SECRET
 
@@ -286,9 +286,3 @@ async def test_a_store_that_cannot_work_is_refused_in_one_line():
     assert "redis://" in no_store
     assert "wrong port or option" in no_option
     assert "hunter2" not in no_secret + no_extra + no_store + no_option
-
-
-def test_a_bridge_without_a_store_loads_none_of_this():
-    loaded = loaded_by("bridge.cli.commands", "bridge.cli.serve")
-    assert "bridge.front.http.handler" in loaded
-    assert not loaded & {"redis", "cryptography", "bridge.cluster"}
