@@ -20,7 +20,7 @@ run: $(READY)
 	@$(BIN)/python examples/demo.py
 
 # JOBS=0 runs them in one process. Hundreds of them start the bridge, which should not be compiled anew each time.
-JOBS ?= auto
+JOBS ?= 4
 test: $(READY)
 	PYTHONDONTWRITEBYTECODE= $(BIN)/pytest -q -n $(JOBS)
 

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.kit.programs import PIPE, address_of, running
+from tests.kit.programs import PIPE, address_of, installed, running
 from tests.kit.words import NEW, soon, text
 
 EXAMPLES = Path(__file__).parent.parent / "examples"
@@ -17,6 +17,7 @@ OLD_SERVER = [sys.executable, str(EXAMPLES / "old_server.py")]
 
 @pytest.mark.parametrize("upstream", ["", shlex.join(OLD_SERVER)], ids=["bundled", "named"])
 async def test_the_printed_commands_work_as_an_old_and_as_a_new_client(upstream):
+    installed("curl")
     environment = os.environ | {"PORT": "0", "UPSTREAM": upstream}
     async with running(sys.executable, EXAMPLES / "demo.py", env=environment, stdout=PIPE, stderr=PIPE) as demo:
         printed = (await soon(demo.stdout.readuntil(b"stops the bridge."))).decode()
