@@ -6,16 +6,15 @@ from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, NamedTuple
 
 from msgspec import Raw
+from multidict import istr
 
 from bridge.protocol import names
 from bridge.protocol.errors import HEADER_MISMATCH, RpcError
 from bridge.protocol.interfaces import Request
 from bridge.protocol.raw import NULL, Fields, as_integer, as_object, as_string, load, raw
 
-SESSION = "Mcp-Session-Id"
-VERSION = "MCP-Protocol-Version"
-METHOD = "Mcp-Method"
-NAME = "Mcp-Name"
+# As `istr`, their case is folded once and not for each request.
+SESSION, VERSION, METHOD, NAME = map(istr, ("Mcp-Session-Id", "MCP-Protocol-Version", "Mcp-Method", "Mcp-Name"))
 PARAM_PREFIX = "mcp-param-"
 LAST_EVENT = "Last-Event-ID"
 JSON = "application/json"

@@ -53,26 +53,20 @@ def _invalid(why: str) -> RpcError:
 
 def _compare_headers(request: Request, version: str, http: "MultiMapping[str]") -> None:
     """A gateway decides on the headers, so neither they nor the body may be open to a second reading."""
-    if _only(http, headers.VERSION) != version:
+    if http.getall(headers.VERSION, None) != [version]:
         raise mismatch(headers.VERSION)
-    if _only(http, headers.METHOD) != request.method:
+    if http.getall(headers.METHOD, None) != [request.method]:
         raise mismatch(headers.METHOD)
     if field := headers.NAME_FIELD.get(request.method):
         name, folded = as_string(request.params.get(field)), field.casefold()
-        if headers.decode_value(_only(http, headers.NAME)) != name:
+        sent = http.getall(headers.NAME, (None,))
+        if len(sent) > 1 or headers.decode_value(sent[0]) != name:
             raise mismatch(headers.NAME)
         if name is None:
             raise _invalid(f"params.{field} must be a string")
         for key in request.params:
             if key != field and key.casefold() == folded:  # some JSON decoders ignore case
                 raise _invalid(f"params has {field} twice, in different case")
-
-
-def _only(http: "MultiMapping[str]", header: str) -> str | None:
-    values = http.getall(header, ())
-    if len(values) > 1:
-        raise mismatch(header)
-    return values[0].strip(" \t") if values else None
 
 
 def mismatch(header: str) -> RpcError:

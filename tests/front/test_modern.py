@@ -28,6 +28,18 @@ async def test_a_header_that_is_missing_or_unequal_to_the_body_is_refused(connec
     assert server.got("tools/call") == []
 
 
+@pytest.mark.parametrize("name", ["MCP-Protocol-Version", "Mcp-Method", "Mcp-Name"])
+async def test_a_header_may_be_padded_but_not_repeated(connect, name):
+    client, server = await connect(NEW, OLD)
+    server.echoes()
+    request = client.request("tools/call", name="echo", arguments={})
+    sent = client.headers_for(request)
+    assert (await posted(client, request, {name: f" {sent[name]} \t"}))[0] == 200
+    async with client.http.post(client.url, json=request, headers=[*sent.items(), (name, sent[name])]) as response:
+        assert (response.status, (await response.json())["error"]["code"]) == (400, -32020)
+    assert len(server.got("tools/call")) == 1
+
+
 async def test_bad_metadata_gets_400_on_http(connect):
     client, _ = await connect(NEW, OLD)
     for meta, code in BAD_META:

@@ -1,6 +1,6 @@
 """What the three HTTP transports share: reading a server's bodies and event streams."""
 
-from aiohttp import ClientResponse
+from aiohttp import ClientResponse, hdrs
 
 from bridge.protocol.errors import METHOD_NOT_FOUND, MODERN_CODES, Interrupted, PeerError, Rejected, RpcError
 from bridge.protocol.framing import EventReader
@@ -17,7 +17,7 @@ from bridge.upstream.http.responses import excerpt, let_go, relayed_headers, sta
 from bridge.upstream.link import Link, Links
 from bridge.upstream.pending import Pending
 
-POST_HEADERS = {"Content-Type": JSON, "Accept": f"{JSON}, {EVENT_STREAM}"}
+POST_HEADERS: dict[str, str] = {hdrs.CONTENT_TYPE: JSON, hdrs.ACCEPT: f"{JSON}, {EVENT_STREAM}"}
 _QUOTED_CHARACTERS = 200
 _OUTAGE_FIX = "The server, or a gateway in front of it, is failing. Look at its log"
 

@@ -16,7 +16,7 @@ _RELAYED = (hdrs.WWW_AUTHENTICATE, hdrs.RETRY_AFTER)
 
 
 def is_event_stream(response: ClientResponse) -> bool:
-    return response.headers.get("Content-Type", "").lower().startswith(EVENT_STREAM)
+    return response.headers.get(hdrs.CONTENT_TYPE, "").lower().startswith(EVENT_STREAM)
 
 
 def status_of(response: ClientResponse) -> str:
