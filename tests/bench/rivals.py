@@ -1,5 +1,6 @@
 """The groups that set the bridge beside the relay and the other proxies."""
 
+import asyncio
 import statistics
 import time
 
@@ -18,6 +19,8 @@ ROUTES = (
 )
 _JIT_SECONDS = 5
 """The proxies on Node get faster for a while."""
+_SETTLE_SECONDS = 0.3
+"""A proxy is still at work just after its first answer, which would slow the next one's launch."""
 
 
 def _contenders(route):
@@ -94,6 +97,7 @@ async def desktop(report):
         times = {name: [] for name in stages}
         for _ in range(11):
             for name, stage in stages.items():
+                await asyncio.sleep(_SETTLE_SECONDS)
                 began = time.perf_counter()
                 stage.client = await stage.connect()
                 await work.list_tools(stage)
