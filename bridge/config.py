@@ -11,11 +11,14 @@ from bridge.config_fields import BadSetting, Group, setting
 ENV_PREFIX = "MCP_BRIDGE_"
 MIB = 2**20
 CREDENTIAL_HEADERS = ("Authorization", "X-API-Key", "Api-Key")
-_CREDENTIALS = {name.lower() for name in CREDENTIAL_HEADERS}
 
 _Pairs = tuple[tuple[str, str], ...]
 _count = partial(setting, gt=0)
 _seconds = partial(setting, gt=0, allow_inf_nan=False)
+
+
+def is_credential(header: str) -> bool:
+    return header.lower() in map(str.lower, CREDENTIAL_HEADERS)
 
 
 class Limits(Group):
@@ -133,8 +136,7 @@ class AccessSettings(Group):
     def check(self) -> None:
         if not self.issuer and (self.jwks_url or self.audience or self.require_scope):
             raise BadSetting("--jwks-url, --audience and --require-scope need an --issuer")
-        chosen = {name.lower() for name in (*self.forward_header, *dict(self.header_env))}
-        if self.checks_credentials and chosen & _CREDENTIALS:
+        if self.checks_credentials and any(map(is_credential, (*self.forward_header, *dict(self.header_env)))):
             raise BadSetting("a header that may hold the bridge's own key or token is not passed on. See --pass-token")
         if {name.lower() for name in self.forward_header} & {"host", "accept", "content-type", "connection", "cookie"}:
             raise BadSetting("--forward-header cannot take Host, Accept, Content-Type, Connection or Cookie")
@@ -179,7 +181,7 @@ class ServerSettings(Limits, LoginSettings, AccessSettings):
     def has_own_key(self) -> bool:
         """The server takes every caller for the holder of a configured credential."""
         url = URL(self.url or "")
-        return bool(url.user or url.password) or any(name.lower() in _CREDENTIALS for name, _ in self.header)
+        return bool(url.user or url.password) or any(is_credential(name) for name, _ in self.header)
 
     @property
     def relays_login(self) -> bool:

@@ -7,7 +7,7 @@ from collections.abc import Mapping
 
 from multidict import istr
 
-from bridge.config import CREDENTIAL_HEADERS
+from bridge.config import CREDENTIAL_HEADERS, is_credential
 from bridge.protocol.interfaces import LOCAL_USER, STRANGER, Caller, Pairs
 
 _CREDENTIALS = tuple(map(istr, CREDENTIAL_HEADERS))
@@ -19,10 +19,6 @@ _FORWARDING = (
 
 def credentials(headers: Mapping[str, str]) -> Pairs:
     return tuple((name, value) for name in _CREDENTIALS if (value := headers.get(name)))
-
-
-def is_credential(header: str) -> bool:
-    return header.lower() in map(str.lower, CREDENTIAL_HEADERS)
 
 
 def digest(*parts: object) -> str:

@@ -9,10 +9,10 @@ from bridge.cluster.errands import Errand, Part
 from bridge.cluster.pipes import Broken, Closed, Pipe, Undelivered
 from bridge.front.desk import Desk
 from bridge.front.http.replays import asked_in
+from bridge.front.http.responses import json_response
 from bridge.front.http.visit import Visit, last_event, request_id
 from bridge.protocol.errors import Interrupted
 from bridge.protocol.framing import write_event
-from bridge.protocol.headers import JSON
 from bridge.protocol.message import write_error
 
 LOST = "The replica that had this request has stopped, or cannot be reached through the store"
@@ -41,7 +41,7 @@ async def relay(pipe: Pipe, visit: Visit, desk: Desk, path: str) -> web.StreamRe
         # On HTTP+SSE the body of a post is no response.
         if path != "/mcp" or not (failure := await _failure(visit, desk)):
             raise Interrupted(LOST, status=503) from None
-        return web.Response(body=failure, content_type=JSON, headers=CIMultiDict(visit.headers))
+        return json_response(failure, 200, visit.headers)
     if part.kind == "declined":
         return None
     if part.kind == "response":

@@ -8,6 +8,7 @@ from itertools import accumulate
 _SURROGATE = rb"\\(?:\\|u[dD](?:[89abAB][0-9a-fA-F]{2}\\u[dD][c-fC-F]|([89a-fA-F]))[0-9a-fA-F]{2})"
 _NOT_A_NUMBER = rb'(?s)"(?:[^"\\]++|\\.?)*+"?|(NaN|-?Infinity)'
 _NOT_STRUCTURE = bytes(set(range(256)) - set(b'[]{}"'))
+_NOT_STRUCTURE_OR_ESCAPE = _NOT_STRUCTURE.translate(None, b"\\/bfnrtu")
 _DEPTH_STEP = bytes.maketrans(b"[{]}", b"\x01\x01\xff\xff")
 
 
@@ -39,7 +40,7 @@ def deeper_than(data: bytes, limit: int) -> bool:
     if len(marks) - marks.count(b'"') <= limit:
         return False
     if b"\\" in data:  # again, without the quotes that are escaped
-        escaped = data.translate(None, _NOT_STRUCTURE.translate(None, b"\\/bfnrtu"))
+        escaped = data.translate(None, _NOT_STRUCTURE_OR_ESCAPE)
         marks = escaped.replace(b"\\\\", b"").replace(b'\\"', b"").translate(None, _NOT_STRUCTURE)
     steps = b"".join(marks.replace(b'""', b"").split(b'"')[::2]).translate(_DEPTH_STEP)
     # Most brackets hold no others, and without those the depth is one less.

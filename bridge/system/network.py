@@ -24,7 +24,7 @@ TRANSPORT_ERRORS = (aiohttp.ClientError, aiohttp.http.HttpProcessingError, OSErr
 CONNECT_ERRORS = (aiohttp.ClientConnectorError, aiohttp.ConnectionTimeoutError, aiohttp.ClientHttpProxyError)
 """After these, nothing of the request has left."""
 HEADER_BYTES = 2**16
-"""For one header of a response. A gateway's cookie or policy can be longer than aiohttp allows."""
+"""For one header, in either direction. Tokens, mirrored arguments and a gateway's cookies outgrow aiohttp's 8 KB."""
 _MOST_WAYS = 64
 ADDRESS_FIX = "Check that the server is running, and the host and port in its URL"
 PORT_FIX = "Check the port, and whether the URL should begin with http:// or https://"

@@ -7,7 +7,7 @@ from msgspec import Struct
 
 from bridge.config import ServerSettings
 from bridge.protocol import names
-from bridge.protocol.convert.capabilities import client_capabilities, server_capabilities
+from bridge.protocol.convert.capabilities import client_capabilities, extensions_in, server_capabilities
 from bridge.protocol.convert.questions import convert_answer, convert_question
 from bridge.protocol.errors import MISSING_CAPABILITY, PeerError, demanded
 from bridge.protocol.handshake import Greeting, Hello
@@ -80,8 +80,7 @@ class Context(Struct, frozen=True, eq=False):
         return convert_answer(method, restore(await put(method, converted)), server, self.ledger.lost)
 
     def _enabled(self, capabilities: Json) -> set[str]:
-        listed = capabilities.get("extensions")
-        named = set(listed if isinstance(listed, dict) else ())
+        named = extensions_in(capabilities)
         if "tasks" in capabilities:
             named.add(names.TASKS_EXTENSION)
         for extension in named.difference(self.settings.extension):

@@ -7,11 +7,11 @@ from typing import TYPE_CHECKING, Any
 from aiohttp import hdrs, web
 
 from bridge import NAME
-from bridge.auth.callers import credentials, digest, identify, is_credential
+from bridge.auth.callers import credentials, digest, identify
 from bridge.auth.served.address import ENDPOINTS, ISSUER_METADATA, RESOURCE_METADATA, Address, endpoint_of
 from bridge.auth.served.errors import BadSetup, BadToken, MissingScope
 from bridge.auth.served.keys import ApiKeys
-from bridge.config import ServerSettings
+from bridge.config import ServerSettings, is_credential
 from bridge.log import log
 from bridge.protocol.errors import INVALID_REQUEST, RpcError
 from bridge.protocol.interfaces import Caller, Pairs

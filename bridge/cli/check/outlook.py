@@ -5,7 +5,7 @@ from typing import NamedTuple
 from bridge.cli.check.survey import Survey
 from bridge.config import ServerSettings
 from bridge.protocol import names
-from bridge.protocol.convert.capabilities import runs_tasks, server_capabilities
+from bridge.protocol.convert.capabilities import extensions_in, runs_tasks, server_capabilities
 from bridge.protocol.convert.results import convert_result
 from bridge.protocol.handshake import Greeting
 from bridge.protocol.raw import Json
@@ -60,8 +60,7 @@ def outlook(found: Survey, client: Revision, settings: ServerSettings) -> Outloo
 
 
 def _extensions_missed(greeting: Greeting, client: Revision, settings: ServerSettings) -> list[str]:
-    listed = greeting.capabilities.get("extensions")
-    offered = set(listed if isinstance(listed, dict) else ())
+    offered = extensions_in(greeting.capabilities)
     missed = []
     if runs_tasks(greeting.capabilities, greeting.revision):
         offered.add(names.TASKS_EXTENSION)

@@ -12,7 +12,7 @@ from bridge.front.desk import Desk
 from bridge.front.http.guard import Guard
 from bridge.front.http.mount import path_of
 from bridge.front.http.readiness import LeftOut, Readiness
-from bridge.front.http.responses import refusal
+from bridge.front.http.responses import json_response, refusal
 from bridge.protocol.errors import INVALID_REQUEST, RpcError
 from bridge.protocol.headers import JSON
 from bridge.protocol.raw import encode
@@ -125,4 +125,4 @@ def _days(request: web.BaseRequest) -> float | None:
 
 
 def _json(value: object, status: int = 200) -> web.Response:
-    return web.Response(body=encode(value), status=status, content_type=JSON)
+    return json_response(encode(value), status, [])

@@ -9,20 +9,19 @@ from aiohttp import web
 from bridge.config import MIB, ListenerSettings
 from bridge.front.http.responses import refusal
 from bridge.protocol.errors import INVALID_REQUEST, OverLimit, RpcError
+from bridge.system.network import HEADER_BYTES
 from bridge.system.tuning import most_files
 from bridge.timers import Ticker
 
 _Handle = Callable[[web.BaseRequest], Awaitable[web.StreamResponse]]
 
-_HEADER_BYTES = 64 * 1024
-"""Tokens and mirrored arguments outgrow aiohttp's 8 KB."""
 _REFUSAL_SECONDS = 1
 """How long a connection past the limit has for sending its request, so that it can be told why."""
 
 
 class Connections(web.Server):
     def __init__(self, handle: _Handle, settings: ListenerSettings) -> None:
-        options: dict[str, Any] = {"handler_cancellation": True, "access_log": None, "max_field_size": _HEADER_BYTES}
+        options: dict[str, Any] = {"handler_cancellation": True, "access_log": None, "max_field_size": HEADER_BYTES}
         super().__init__(handle, read_bufsize=MIB, **options)
         self._overflow = web.Server(
             self._refuse, keepalive_timeout=_REFUSAL_SECONDS, lingering_time=_REFUSAL_SECONDS, **options

@@ -32,6 +32,11 @@ def declares(capabilities: Json, name: str, part: str = "") -> bool:
     return not part or _settings(settings.get(part)) is not None
 
 
+def extensions_in(capabilities: Json) -> set[str]:
+    listed = capabilities.get("extensions")
+    return set(listed if isinstance(listed, dict) else ())
+
+
 def runs_tasks(offered: Json, server: Revision) -> bool:
     """Whether a server says that it runs tool calls as tasks, in the way of its era."""
     path = ("extensions", TASKS_EXTENSION) if server.modern else ("tasks", "requests", "tools", "call")

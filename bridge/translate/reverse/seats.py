@@ -1,7 +1,8 @@
 """Who shares which legacy session."""
 
 import asyncio
-from collections.abc import Awaitable, Hashable, Iterable
+from collections.abc import AsyncIterator, Awaitable, Hashable, Iterable
+from contextlib import asynccontextmanager
 
 from bridge.protocol import names
 from bridge.protocol.convert.shapes import ROOT_LIST
@@ -88,11 +89,8 @@ class Seat:
     async def _lane_for_its_project(self, call: HeldCall, caller: Caller, alone: bool) -> Lane:
         """A request does not name its project. Asking for the roots costs a round, so that is the last resort."""
         if self._seats.habit.keeps_roots is None:
-            lane = await self.borrow(caller)
-            try:
+            async with self.borrowed(caller) as lane:
                 await lane.roots.observe(lane.session.call, caller)
-            finally:
-                self.give_back(lane)
         if not (self._pooled or self._must_ask_first(call)):
             for lane in list(self.lanes):
                 await lane.roots.withdraw(lane.session, caller)
@@ -100,11 +98,8 @@ class Seat:
             return await self.borrow(caller, alone)
         if not (self._seats.context.server.accepted(caller) and any(lane.session.is_open for lane in self.lanes)):
             # A parked call cannot be retried with a new credential, or on a server that has migrated.
-            lane = await self.borrow(caller)
-            try:
+            async with self.borrowed(caller) as lane:
                 await lane.session.vouch(caller)
-            finally:
-                self.give_back(lane)
         call.server = next((lane.server for lane in self.lanes if lane.server), None)
         call.roots = answer = ROOT_LIST.tidy(await call.put(names.LIST_ROOTS, {}))
         lane = self._choose(caller, alone, key_of(answer))
@@ -120,6 +115,14 @@ class Seat:
 
     def borrow(self, caller: Caller, alone: bool = False) -> Awaitable[Lane]:
         return self._prepare(self._choose(caller, alone, None), caller, alone)
+
+    @asynccontextmanager
+    async def borrowed(self, caller: Caller) -> AsyncIterator[Lane]:
+        lane = await self.borrow(caller)
+        try:
+            yield lane
+        finally:
+            self.give_back(lane)
 
     def _choose(self, caller: Caller, alone: bool, roots: bytes | None) -> Lane:
         """The free lane with these roots that was used last, else one with no roots yet, else a new one."""

@@ -125,12 +125,9 @@ class Reverse:
         wanted, caller, most = Interests.read(call.request.params), call.caller, self._settings.max_subscriptions
         if len(wanted.uris.union(seat.listeners.uris)) > most:
             raise OverLimit("Too many subscriptions", most, "max_subscriptions")
-        lane = await seat.borrow(caller)
-        try:
+        async with seat.borrowed(caller) as lane:
             await lane.session.vouch(caller)
             greeting = await lane.session.ready(caller)
-        finally:
-            seat.give_back(lane)
         uris = wanted.uris if greeting.offers("resources", "subscribe") else frozenset()
         granted = Interests(wanted.lists & changing_lists(greeting), uris)
         seat.listeners.join(listener := Listener(call.sink or DEAF), granted)
