@@ -34,9 +34,7 @@ Acceptance = LegacySession | Revision
 
 PINNED_FIX = "The server may be of the other era: leave out --upstream-era, or change it"
 PROBE_PATIENCE_SECONDS = 2.0
-"""How long the probe may stay unanswered before the handshake is sent too."""
-_REORDERED_SECONDS = 0.25
-"""A server that finds both messages waiting may answer them in either order."""
+"""How long the probe may stay unanswered before the handshake is sent too, and again after the handshake's answer."""
 _START_POLL_SECONDS = 0.05
 
 
@@ -139,7 +137,8 @@ class EraSearch:
             other = asyncio.create_task(self._answer(first.other))
             await asyncio.wait([own, other], return_when=asyncio.FIRST_COMPLETED)
             if not own.done():
-                await asyncio.wait([own], timeout=_REORDERED_SECONDS if _is_positive(other.result()) else patience)
+                # The silence so far may have been the server's start, after which it answers the two in either order.
+                await asyncio.wait([own], timeout=PROBE_PATIENCE_SECONDS if _is_positive(other.result()) else patience)
             elif _settles(own.result(), first):
                 return own.result(), None
             return own.result() if own.done() else NoAnswer("The server did not answer"), await other

@@ -1,4 +1,4 @@
-"""A legacy command that is slow to start, and crashes on a request that it does not expect."""
+"""A command that is slow to start, and crashes on a request that it does not expect or answers out of order."""
 
 import asyncio
 import importlib
@@ -116,3 +116,37 @@ def test_unread_input_is_seen_on_either_event_loop(loop):
                 await processes.close()
 
     importlib.import_module(loop).run(check())
+
+
+# Like a .NET server that still compiles its handlers, it answers the second message well before the first.
+REORDERING = """
+import json, sys, time
+def answer(request):
+    info = {"name": "reordering", "version": "1"}
+    result = {"resultType": "complete", "supportedVersions": ["2026-07-28"], "capabilities": {"tools": {}}}
+    if request["method"] == "initialize":
+        result = {"protocolVersion": "2025-11-25", "capabilities": {"tools": {}}, "serverInfo": info}
+    elif request["method"] == "tools/call":
+        era = "modern" if "io.modelcontextprotocol/protocolVersion" in request["params"].get("_meta", {}) else "legacy"
+        result = {"resultType": "complete", "content": [{"type": "text", "text": era}]}
+    elif request["method"] == "tools/list":
+        result = {"resultType": "complete", "tools": [], "ttlMs": 0, "cacheScope": "private"}
+    if "id" in request:
+        print(json.dumps({"jsonrpc": "2.0", "id": request["id"], "result": result}), flush=True)
+first, second = json.loads(input()), json.loads(input())
+answer(second)
+time.sleep(0.5)
+answer(first)
+for line in sys.stdin:
+    answer(json.loads(line))
+"""
+
+
+@both_eras
+async def test_a_slow_server_of_both_eras_serves_a_client_in_its_own_whichever_it_answers_first(
+    stage, client, monkeypatch
+):
+    monkeypatch.setattr("bridge.upstream.stdio.connector.StdioConnector.handshake_patience", 0.3)
+    stage.bridge(None, command=[sys.executable, "-IS", "-c", REORDERING])
+    result = await (await stage.client(client)).calls("tools/call", name="era")
+    assert result["content"] == [text("legacy" if client == OLD else "modern")]
