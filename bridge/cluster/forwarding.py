@@ -27,6 +27,7 @@ from bridge.protocol.errors import OutcomeUnknown
 from bridge.protocol.framing import write_event
 from bridge.protocol.headers import EVENT_STREAM, SESSION
 from bridge.protocol.message import EDGE, write_error
+from bridge.proxy.notices import Delivery
 
 LOST = "The replica that had this request has stopped, or cannot be reached through the store"
 _ANNOUNCED_ABOVE = 256 * 1024
@@ -165,16 +166,22 @@ class _ForwardedHead:
 class _PipeEventStream(web.StreamResponse):
     """A streamed response that is written to a pipe instead of a socket."""
 
-    def __init__(self, pipe: Pipe, headers: CIMultiDict[str]) -> None:
+    def __init__(self, pipe: Pipe, headers: CIMultiDict[str], delivery: Delivery) -> None:
         super().__init__(headers=headers)
         self._pipe = pipe
+        self._delivery = delivery
+        self.has_reached_client = False
 
     async def write(self, data: Any) -> None:
         await _send(self._pipe, ResponsePart("events"), data)
         # Waiting for the acknowledgement keeps a slow client's backlog in the `Stream`, where it is limited.
         await self._pipe.receive()
+        self.has_reached_client = True
 
     async def write_eof(self, data: bytes = b"") -> None:
+        if data and self._delivery.has_notice:  # the last part is not acknowledged
+            await self.write(data)
+            data = b""
         await _send(self._pipe, ResponsePart("end"), data)
 
 
@@ -191,7 +198,7 @@ class ForwardedBody:
 class ForwardedRequestContext(HttpRequestContext):
     """The context of a request that another replica has forwarded. Its response goes back through the pipe."""
 
-    __slots__ = ("_forwarded_body", "_has_begun", "_pipe")
+    __slots__ = ("_events", "_forwarded_body", "_has_begun", "_pipe", "delivery")
 
     def __init__(self, pipe: Pipe, forwarded: ForwardedRequest, body: ForwardedBody, runtime: ServerRuntime) -> None:
         headers = CIMultiDictProxy(CIMultiDict(forwarded.headers))
@@ -199,6 +206,8 @@ class ForwardedRequestContext(HttpRequestContext):
         super().__init__(head, forwarded.caller, forwarded.response_headers, runtime)
         self._pipe = pipe
         self._has_begun = False
+        self._events: _PipeEventStream | None = None
+        self.delivery = Delivery()
         current_id.set(take_or_make(headers.get(ID_HEADER)))
         self._forwarded_body = body
         if tracer.on:
@@ -225,11 +234,12 @@ class ForwardedRequestContext(HttpRequestContext):
     @property
     def may_have_arrived(self) -> bool:
         """False if the client cannot get the response. It may close a stream that it has read, or resume one."""
-        is_resumable = SESSION in self.request.headers
-        return self._pipe.complete or (self._has_begun and (is_resumable or self._pipe.ended is PipeClosed))
+        is_resumable = SESSION in self.request.headers and self._events is not None and self._events.has_reached_client
+        return self._pipe.complete or is_resumable or (self._has_begun and self._pipe.ended is PipeClosed)
 
     def event_stream(self, headers: CIMultiDict[str]) -> web.StreamResponse:
-        return _PipeEventStream(self._pipe, headers)
+        self._events = _PipeEventStream(self._pipe, headers, self.delivery)
+        return self._events
 
     async def finish(self, response: web.StreamResponse | None) -> None:
         """Send the response unless it was streamed. None tells the other replica that the request was declined."""
@@ -237,13 +247,14 @@ class ForwardedRequestContext(HttpRequestContext):
             await _send(self._pipe, ResponsePart("declined"))
         elif isinstance(response, web.Response):
             body = response.body if isinstance(response.body, bytes) else b""
-            if len(body) <= WRITE_BYTES:
+            if len(body) <= WRITE_BYTES and not self.delivery.has_notice:
                 await _send(self._pipe, ResponsePart("response", response.status, list(response.headers.items())), body)
                 return
-            # A large body stays here, where it is counted, and goes out as fast as the client reads it.
+            # Pieces are acknowledged. So a large body stays here, where it is counted, until the client reads it, and
+            # a notice is known to be lost if the other replica dies with it.
             response.headers[hdrs.CONTENT_LENGTH] = str(len(body))
             await self.begin(response)
-            pieces = _PipeEventStream(self._pipe, CIMultiDict())
+            pieces = _PipeEventStream(self._pipe, CIMultiDict(), self.delivery)
             await write_in_pieces(pieces.write, body)
             await pieces.write_eof()
 

@@ -153,12 +153,12 @@ class ClusterRouter:
     async def serve(self, pipe: Pipe, forwarded: ForwardedRequest, body: ForwardedBody) -> None:
         """Serve a request that another replica has forwarded."""
         context = ForwardedRequestContext(pipe, forwarded, body, self._runtime)
-        notices.delivery.set(delivery := notices.Delivery())
+        notices.delivery.set(context.delivery)
         try:
             await context.finish(await self._respond(forwarded, context))
         finally:
             if forwarded.path == "/mcp" and not context.may_have_arrived:  # on HTTP+SSE a result takes another way
-                delivery.fail()
+                context.delivery.fail()
 
     async def _respond(
         self, forwarded: ForwardedRequest, context: ForwardedRequestContext

@@ -39,12 +39,21 @@ def without_notice(result: Fields) -> Fields:
     return result | {"content": raw(content)} if bytes(last).startswith(_BLOCK_START) else result
 
 
+def tells_of_loss(response: bytes | None) -> bool:
+    """True if an encoded response has the notice of lost state."""
+    return response is not None and f"{_LABEL} {STATE_LOST}".encode() in response
+
+
 class Delivery:
     """The response to one request. A notice that it carries is due again if the response is known to be lost."""
 
     def __init__(self) -> None:
         self._has_failed = False
         self._restore: Callable[[], None] | None = None
+
+    @property
+    def has_notice(self) -> bool:
+        return self._restore is not None
 
     def if_failed(self, restore: Callable[[], None]) -> None:
         self._restore = restore

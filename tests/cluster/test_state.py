@@ -1,11 +1,13 @@
 """Each key of a session leads to the replica that owns it, and the loss of that replica is told."""
 
 import asyncio
+import signal
+import sys
 
 import pytest
 
 from bridge.proxy.notices import ENDS_WITH_CALL, NEW_TOKEN, STATE_LOST
-from tests.kit.words import NEW, OLD, R1, R3, soon, until
+from tests.kit.words import NEW, OLD, R1, R3, soon, text, until
 from tests.proxy.to_legacy.carts import (
     ARGUMENT,
     CLOSE,
@@ -219,3 +221,78 @@ async def test_a_notice_is_given_again_if_its_result_went_to_a_replica_that_was_
 
     await until(is_told)
     assert await add(client, "b") == ["b"]
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="it needs SIGSTOP")
+@pytest.mark.parametrize("revision", [NEW, R3])
+@pytest.mark.parametrize("streams", [False, True])
+async def test_a_notice_is_given_again_if_the_replica_that_had_its_result_was_killed(fleet, store, revision, streams):
+    server = keeps_carts(await fleet.serves(OLD))
+    owner = await fleet.add()
+    relay = await fleet.launch()
+    client = await fleet.client(revision, at=owner, token="t")
+    await add(client, "a")
+    await server.restart()
+    calls = (await owner.calls_by_client())["app"]
+    client.at = relay
+    call = await client.sends("tools/call", name="slow", _meta={"progressToken": 1})
+    run = await server.gets("tools/call", name="slow")
+    relay.process.send_signal(signal.SIGSTOP)
+    if streams:
+        run.progress(1)
+    run.answer(content=[])
+
+    async def has_answered():
+        return (await owner.calls_by_client())["app"] > calls
+
+    await until(has_answered)
+    await store.run("PING")
+    await relay.kill()
+    await asyncio.gather(call.post, return_exceptions=True)
+    client.at = owner
+
+    async def is_told():  # the owner needs a moment to miss the other replica
+        return LOST in await add(client, "")
+
+    await until(is_told)
+    assert await add(client, "b") == ["b"]
+
+
+@pytest.mark.parametrize("revision", [NEW, R3, OLD])
+@pytest.mark.parametrize("streams", [False, True])
+async def test_a_notice_that_another_replica_has_passed_on_is_given_once(fleet, revision, streams):
+    server = keeps_carts(await fleet.spread(OLD))
+    client = await fleet.client(revision, at=fleet.replicas[0], token="t")
+    await add(client, "a")
+    await server.restart()
+    client.at = fleet.replicas[1]
+    call = await client.sends("tools/call", name="slow", _meta={"progressToken": 1})
+    run = await server.gets("tools/call", name="slow")
+    if streams:
+        run.progress(1)
+    run.answer(content=[])
+    assert (await call.result())["content"] == [text(LOST)]
+    assert [await add(client, letter) for letter in "bc"] == [["b"], ["bc"]]
+
+
+@pytest.mark.parametrize("key", KEYS)
+async def test_a_first_call_that_ends_after_its_replica_has_handed_over_is_told(fleet, store, key):
+    server = keeps_carts(await fleet.serves(OLD, handles="off", drain_timeout=20))
+    owner, other = await fleet.add(), await fleet.add()
+    traits, meta = KEYS[key]("a")
+    client = await fleet.client(NEW, at=owner, **traits)
+    call = await client.sends("tools/call", name="slow", _meta=meta or {})
+    run = await server.gets("tools/call", name="slow")
+    stopping = asyncio.create_task(owner.stop())
+
+    async def has_handed_over():
+        return not any(
+            [await store.run("HGET", each, "owner") for each in await store.keys("callers") if each[-5:-4] == b":"]
+        )
+
+    await until(has_handed_over)
+    run.answer(content=[])
+    assert (await call.result())["content"] == [text(ALONE)]
+    await stopping
+    client.at = other
+    assert await add(client, "b", meta=meta) == ["b"]

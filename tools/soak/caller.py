@@ -137,10 +137,12 @@ class Caller:
         if kind not in ("connecting", "getting_a_key"):
             self._tally.count_call()
         self._deployment.calls_open += 1
+        state = state or self._random.choice(self._states)
         try:
             async with asyncio.timeout(PATIENCE):
-                await getattr(self, f"_{kind}")(mark, state or self._random.choice(self._states))
+                await getattr(self, f"_{kind}")(mark, state)
         except Failed as error:
+            state.failures.append(f"{kind} {mark} at {time.strftime('%X')}: {error}")
             self._tally.outcomes["error: " + re.sub(r"\d+", "N", str(error))[:150]] += 1
         except (TimeoutError, Unanswered, aiohttp.ClientError) as error:
             self._tally.add("hung", f"{self}: {kind} {mark}: {error!r}")

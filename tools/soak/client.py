@@ -32,6 +32,7 @@ class Call:
         self.mark = mark
         self.starts_tool = False
         """True for a tool call, unless it brings answers to a tool that has begun to run."""
+        self.is_large = False
         self.response = None
         self.post = None
         self.on_result = lambda result: None
@@ -103,6 +104,7 @@ class Client:
         if self.is_cut_off:
             raise Failed("The session had ended")
         call.starts_tool = method == "tools/call" and "requestState" not in params
+        call.is_large = bool(params.get("arguments", {}).get("wanted"))
         self._waiting[call.id] = call
         self.deployment.requests_sent += 1
         self._carry(call, self.wire.send(message(method, params | {"_meta": meta}, id=call.id), call))

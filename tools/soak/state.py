@@ -65,6 +65,8 @@ class State:
         """What the server said that it holds, when it was last asked."""
         self._kept_at = None
         self._told = False
+        self.failures = []
+        """The calls that have failed since it was last asked. One of them may have had the notice."""
 
     def hear(self, result):
         """Note what the bridge says of the state in a tool's result."""
@@ -77,10 +79,11 @@ class State:
         if found and found["keepers"] != [self.name]:
             self._tally.add("crossed", f"{who}: {self.name} found the state of {found['keepers']}")
         if self._kept:
-            self._compare(found, f"{who}: {self.name} had {self._kept}, and got {result}")
+            self._compare(found, f"{who}: {self.name} had {self._kept}, and got {result} after {self.failures}")
         self._kept = None if _ENDS_WITH_CALL in _notice(result) else found
         self._kept_at = began
         self._told = False
+        self.failures = []
 
     def _compare(self, found, details):
         deployment = self._deployment

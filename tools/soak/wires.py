@@ -148,7 +148,8 @@ class Http(Wire):
                     raise aiohttp.ClientError("nginx lost its connection to a replica")
                 await self._read(response, call, began)
         except aiohttp.ClientError:
-            if disturbed_since(began, response):
+            # A large response is relayed in pieces, so the death of its owner breaks the connection too.
+            if disturbed_since(began, None if call and call.is_large else response):
                 return True
             raise
         if call:
@@ -163,7 +164,9 @@ class Http(Wire):
         if response.cookies and self.client.takes_cookies:
             self._headers["Cookie"] = "; ".join(f"{name}={each.value}" for name, each in response.cookies.items())
         if response.status == 404 and self.client.revision != NEW:
-            self._session_ended()
+            # nginx repeats a DELETE whose replica was killed, perhaps after that had ended the session.
+            if not (response.method == "DELETE" and "," in response.headers.get("X-Replica", "")):
+                self._session_ended()
             return
         if response.ok:
             self._used_at = max(began, self._used_at)

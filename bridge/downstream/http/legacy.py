@@ -1,5 +1,7 @@
 """Streamable HTTP for legacy clients: sessions, resumable streams, and the standalone stream that GET opens."""
 
+from functools import partial
+
 from aiohttp import hdrs, web
 
 from bridge.downstream.http.context import HttpRequestContext, last_event, request_id
@@ -16,6 +18,7 @@ from bridge.protocol.errors import AUTH_STATUSES, INVALID_REQUEST, OutcomeUnknow
 from bridge.protocol.interfaces import Transport
 from bridge.protocol.message import Malformed, Message, Parsed, write_error, write_result
 from bridge.protocol.revisions import LEGACY, MODERN, Feature
+from bridge.proxy.notices import tells_of_loss
 
 _STANDALONE_PREFIX = b"g"
 """The name of a standalone stream begins with this. The name of a call's stream begins with a digit."""
@@ -158,6 +161,8 @@ class LegacyStreamable:
             await context.wait_for_first_message(stream, self._priming_seconds if primed else None)
         except BaseException:
             stream.allow_events(False)  # the call goes on, but its client has no event id to resume with
+            stream.on_done = partial(_never_fetched, session)
+            _never_fetched(session, stream)
             raise
         finally:
             session.idle.touch()
@@ -184,6 +189,8 @@ class LegacyStreamable:
             session.idle.touch()
             if stream.resumable:
                 self._replays.keep((session.id, caller, stream.name), stream, written=written)
+            else:
+                _never_fetched(session, stream)
 
         written = False
         stream.on_done = None
@@ -259,6 +266,12 @@ def names_a_newer_revision(context: HttpRequestContext) -> bool:
 
 def names_modern(context: HttpRequestContext) -> bool:
     return context.request.headers.get(headers.VERSION) in MODERN
+
+
+def _never_fetched(session: HttpSession, stream: Stream) -> None:
+    """Let the next tool result tell of lost state, if a response that its client cannot get was to do so."""
+    if tells_of_loss(stream.response) and (client_session := session.connection.session):
+        client_session.state_lost()
 
 
 def _has_a_request(batch: list[Parsed]) -> bool:

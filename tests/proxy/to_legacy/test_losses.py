@@ -4,7 +4,7 @@ import pytest
 
 from bridge.proxy.notices import HOW_TO_KEEP, STATE_LOST
 from bridge.proxy.to_legacy import pending_notices
-from tests.kit.words import NEW, OLD, until
+from tests.kit.words import NEW, OLD, R3, until
 from tests.proxy.to_legacy.carts import add, is_refused, keeps_carts, opened, takes_tokens
 from tests.proxy.to_legacy.support import PROXIED, ROOTS, YES, ended, finish, questions, start, suspend
 
@@ -168,3 +168,20 @@ async def test_a_session_with_an_open_or_suspended_call_is_not_evicted(shop, sta
     assert await is_turned_away()
     await finish(retry, run)
     assert await add(bob, "b") == ["b"]
+
+
+async def test_a_notice_is_given_again_if_a_legacy_client_had_hung_up_on_its_result(shop):
+    client, server = await shop(R3)
+    await add(client, "a")
+    server.by_id.clear()
+    call, run = await start(client, server, "slow")
+    await call.drop()
+    await client.calls("ping")  # so the bridge has seen the connection close
+    run.answer(content=[])
+
+    async def is_told():  # a call may overtake that result
+        return LOST in await add(client, "")
+
+    await client.calls("ping")
+    await until(is_told)
+    assert await add(client, "b") == ["b"]
