@@ -40,7 +40,9 @@ async def with_a_jar(stage, kind):
 
 
 @pytest.mark.parametrize("kind", [NEW, OLD])
-@pytest.mark.parametrize(("set_at", "order"), [("server/discover", "abbab"), ("tools/call", "aabab")])
+@pytest.mark.parametrize(
+    ("set_at", "order"), [("server/discover", "abbab"), ("tools/call", "aabab"), ("tools/call", "abab")]
+)
 async def test_two_clients_that_keep_a_modern_servers_cookies_stay_two(stage, kind, set_at, order):
     stage.bridge(server := await stage.server(NEW))
     sets_cookies(server, set_at)
@@ -62,3 +64,25 @@ async def test_the_listen_for_a_legacy_client_has_the_cookie_of_its_calls(stage,
     await until(lambda: server.got("subscriptions/listen"))
     [listen], [call] = server.got("subscriptions/listen"), server.got("tools/call")
     assert listen.headers["Cookie"] == call.headers["Cookie"] == "cart=0"
+
+
+@pytest.mark.parametrize("kind", [NEW, OLD])
+async def test_a_client_that_keeps_its_cookies_gets_none_of_a_client_that_does_not(stage, kind):
+    stage.bridge(server := await stage.server(NEW))
+    sets_cookies(server, "tools/call")
+    without_a_jar = await stage.client(kind)
+    with_one = await with_a_jar(stage, kind)
+    seen = []
+    for client in (without_a_jar, without_a_jar, with_one, with_one, without_a_jar):
+        await client.calls("tools/call", name="echo")
+        seen.append(server.requests[-1].headers.get("Cookie"))
+    assert seen == [None, "cart=0", None, "cart=1", "cart=0"]
+
+
+async def test_clients_on_one_connection_of_a_proxy_get_no_cookie_of_each_other(stage):
+    stage.bridge(server := await stage.server(NEW))
+    sets_cookies(server, "tools/call")
+    proxy = await stage.client(NEW, token="t", headers={"X-Forwarded-For": "127.0.0.2"})
+    for _ in range(2):
+        await proxy.calls("tools/call", name="echo")
+        assert "Cookie" not in server.requests[-1].headers
