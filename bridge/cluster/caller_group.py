@@ -36,9 +36,6 @@ class CallerGroup:
     def has_state(self) -> bool:
         return bool(self._has_state)
 
-    def has_state_of(self, client: bytes) -> bool:
-        return client in self._has_state
-
     def record(self) -> bytes:
         return b"".join(self._has_state)
 

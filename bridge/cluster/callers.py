@@ -90,7 +90,7 @@ class ModernRouter:
                 return send
             raise
         if request.method == names.CALL_TOOL:
-            send = partial(self._recording_state, key, self._groups[key], send)
+            send = partial(self._recording_state, key, send)
         send = partial(self._groups[key].call, send)
         if request.method == names.LIST_TOOLS and has_opaque_token(caller):
             await self.oauth_sign.read()
@@ -193,11 +193,11 @@ class ModernRouter:
         return result
 
     async def _recording_state(
-        self, key: str, group: CallerGroup, send: Call, request: Request, caller: Caller, listener: RequestListener
+        self, key: str, send: Call, request: Request, caller: Caller, listener: RequestListener
     ) -> Fields:
         """Send a request. Around a tool call, tell of state that a former owner had, and record that there is some."""
         # A handle that is lost is refused, which says as much.
-        if request.method != names.CALL_TOOL or handle_of(caller):
+        if request.method != names.CALL_TOOL or handle_of(caller) or (group := self._groups.get(key)) is None:
             return await send(request, caller, listener)
         session_key = self._pool.key_of(request, caller)
         described = self._pool.clients.of(request.meta)
@@ -205,26 +205,28 @@ class ModernRouter:
         client = self._cipher.digest("client", session_key.source, repr(session_key[1:]), *sharer)[:CLIENT_BYTES]
         if group.take_loss(client):
             self._pool.pending_notices.add(recipient_for(session_key, caller, described), None, STATE_LOST)
-        await self._add_state(key, group, client, caller)
-        result = await send(request, caller, listener)
-        # A first call finds out about the server and the credential.
-        if not await self._add_state(key, group, client, caller):
-            add_notice(result, ENDS_WITH_CALL)
+        # The record comes first, as the group may have moved on when the call ends.
+        is_new = self._affinity.may_use_session(caller, self._pool) and group.add_state(client)
+        if is_new:
+            await self._save(key)
+        try:
+            result = await send(request, caller, listener)
+        finally:
+            # A first call finds out about the server and the credential.
+            if self._affinity.may_keep_state(caller, self._pool):
+                self._state_sign.renew()
+                if group.add_state(client):
+                    await self._save(key)
+            elif is_new:
+                group.drop_state(client)
+                await self._save(key)
         if self._pool.is_bypassed(caller) and "content" in result:  # it has carried any notice of the migration
             group.drop_state(client)
         return result
 
-    async def _add_state(self, key: str, group: CallerGroup, client: bytes, caller: Caller) -> bool:
-        """Record that a client has state here. Return False if that comes too late, as its group has moved on."""
-        if not self._affinity.may_keep_state(caller, self._pool):
-            return True
-        self._state_sign.renew()
-        if self._groups.get(key) is not group:
-            return group.has_state_of(client)
-        if group.add_state(client):
-            with suppress(StoreDown):  # the record is written when the store is back
-                await self._ownership.save(key)
-        return True
+    async def _save(self, key: str) -> None:
+        with suppress(StoreDown):  # the record is written when the store is back
+            await self._ownership.save(key)
 
     def _issuer(self, request: Request) -> str | None:
         """Return the id of the replica that issued the request's `requestState`, if any did."""

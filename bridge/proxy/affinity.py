@@ -76,13 +76,14 @@ class Affinity:
             return Holders("", conversation)
         return Holders(None, conversation) if conversation else None
 
+    def may_use_session(self, caller: Caller, pool: SessionPool) -> bool:
+        """True unless a tool call of this caller is known to run in no session whose loss its client must hear of."""
+        has_sessions = self._server.has_sessions and not pool.is_bypassed(caller)
+        return has_sessions and not isolation_rules(self._settings.isolation).exclusive_calls
+
     def may_keep_state(self, caller: Caller, pool: SessionPool) -> bool:
-        """True if a tool call of this caller runs in a session whose loss its client must be told of."""
-        server = self._server
-        has_sessions = server.is_legacy and server.has_sessions and not pool.is_bypassed(caller)
-        return (
-            has_sessions and server.accepted(caller) and not isolation_rules(self._settings.isolation).exclusive_calls
-        )
+        """True if the call does run in such a session, which takes a legacy server that accepts the caller."""
+        return self._server.is_legacy and self._server.accepted(caller) and self.may_use_session(caller, pool)
 
     def _takes_tasks(self, request: Request, caller: Caller) -> bool:
         """True if the request's tasks are known only here. A server that can tell callers apart needs no record."""

@@ -276,7 +276,7 @@ async def test_a_notice_that_another_replica_has_passed_on_is_given_once(fleet, 
 
 
 @pytest.mark.parametrize("key", KEYS)
-async def test_a_first_call_that_ends_after_its_replica_has_handed_over_is_told(fleet, store, key):
+async def test_the_state_of_a_first_call_that_outlasts_the_handover_is_told_of(fleet, store, key):
     server = keeps_carts(await fleet.serves(OLD, handles="off", drain_timeout=20))
     owner, other = await fleet.add(), await fleet.add()
     traits, meta = KEYS[key]("a")
@@ -292,7 +292,23 @@ async def test_a_first_call_that_ends_after_its_replica_has_handed_over_is_told(
 
     await until(has_handed_over)
     run.answer(content=[])
-    assert (await call.result())["content"] == [text(ALONE)]
+    assert (await call.result())["content"] == []
     await stopping
     client.at = other
-    assert await add(client, "b", meta=meta) == ["b"]
+    assert await add(client, "b", meta=meta) == ["b", LOST]
+
+
+@pytest.mark.parametrize("kind", [OLD, f"{NEW}/stdio"])
+async def test_a_first_call_that_ran_in_no_session_leaves_nothing_to_tell(fleet, kind):
+    server = keeps_carts(await fleet.spread(kind, handles="off"))
+    owner, other, _ = fleet.replicas
+    client = await fleet.client(NEW, at=owner, token="t")
+    if kind == OLD:
+        takes_tokens(server)
+        await (await client.sends("tools/call", name="add")).error()
+        takes_tokens(server, "t")
+    else:
+        await add(client, "a")
+    await owner.stop()
+    client.at = other
+    assert await add(client, "b") == ["b"]
