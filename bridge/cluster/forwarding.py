@@ -68,7 +68,13 @@ async def relay(
         return None
     if part.kind == "response":
         context.count_unsent(body)
-        return whole_response(body, part.status, part.headers)
+        whole = whole_response(body, part.status, part.headers)
+        if part.wants_receipt:
+            with suppress(ConnectionError):
+                await context.begin(whole)
+                await whole.write_eof()
+                await _acknowledge(pipe)
+        return whole
     response = web.StreamResponse(status=part.status, headers=CIMultiDict(part.headers))
     with suppress(ConnectionError):
         await context.begin(response)
@@ -108,11 +114,12 @@ async def _relay_events(
             part, events = await _next_part(pipe)
             if part.kind == "end":
                 await response.write_eof(events)
+                if part.wants_receipt:
+                    await _acknowledge(pipe)
                 return
             await response.write(events)
             between_events = events.endswith(b"\n\n")
-            with suppress(NotDelivered, PipeBroken):  # the owner may have ended the stream meanwhile
-                await pipe.send(b"")
+            await _acknowledge(pipe)
     except PipeClosed:  # the owner has disconnected the client
         _disconnect(context)
     except PipeBroken:
@@ -121,6 +128,11 @@ async def _relay_events(
             await response.write_eof(failure and write_event(failure))
         else:  # half a message must not look complete
             _disconnect(context)
+
+
+async def _acknowledge(pipe: Pipe) -> None:
+    with suppress(NotDelivered, PipeBroken):  # the owner may have ended the stream meanwhile
+        await pipe.send(b"")
 
 
 def _disconnect(context: HttpRequestContext) -> None:
@@ -179,10 +191,7 @@ class _PipeEventStream(web.StreamResponse):
         self.has_reached_client = True
 
     async def write_eof(self, data: bytes = b"") -> None:
-        if data and self._delivery.has_notice:  # the last part is not acknowledged
-            await self.write(data)
-            data = b""
-        await _send(self._pipe, ResponsePart("end"), data)
+        await _send(self._pipe, ResponsePart("end", wants_receipt=self._delivery.has_notice), data)
 
 
 @dataclass(slots=True)
@@ -247,11 +256,13 @@ class ForwardedRequestContext(HttpRequestContext):
             await _send(self._pipe, ResponsePart("declined"))
         elif isinstance(response, web.Response):
             body = response.body if isinstance(response.body, bytes) else b""
-            if len(body) <= WRITE_BYTES and not self.delivery.has_notice:
-                await _send(self._pipe, ResponsePart("response", response.status, list(response.headers.items())), body)
+            if len(body) <= WRITE_BYTES:
+                part = ResponsePart(
+                    "response", response.status, list(response.headers.items()), self.delivery.has_notice
+                )
+                await _send(self._pipe, part, body)
                 return
-            # Pieces are acknowledged. So a large body stays here, where it is counted, until the client reads it, and
-            # a notice is known to be lost if the other replica dies with it.
+            # A large body stays here, where it is counted, and goes out as fast as the client reads it.
             response.headers[hdrs.CONTENT_LENGTH] = str(len(body))
             await self.begin(response)
             pieces = _PipeEventStream(self._pipe, CIMultiDict(), self.delivery)
@@ -262,6 +273,8 @@ class ForwardedRequestContext(HttpRequestContext):
 async def _send(pipe: Pipe, part: ResponsePart, body: bytes = b"") -> None:
     try:
         await pipe.send(part.encode_with(body))
+        if part.wants_receipt:
+            await pipe.receive()
     except NotDelivered:
         raise PipeBroken from None
     pipe.complete = part.is_last

@@ -49,6 +49,8 @@ class ResponsePart(_Envelope):
     """A request that is `declined` has not run. After `events` the owner waits until the client has taken them."""
     status: int = 200
     headers: Headers = []
+    wants_receipt: bool = False
+    """True if the owner waits for this last part too, because it has a notice that must not be lost."""
 
     @property
     def is_last(self) -> bool:
