@@ -25,7 +25,7 @@ from bridge.observability.request_id import take_or_make
 from bridge.observability.trace import tracer
 from bridge.protocol.errors import OutcomeUnknown
 from bridge.protocol.framing import write_event
-from bridge.protocol.headers import EVENT_STREAM, SESSION
+from bridge.protocol.headers import EVENT_STREAM
 from bridge.protocol.message import EDGE, write_error
 from bridge.proxy.notices import Delivery
 
@@ -182,13 +182,11 @@ class _PipeEventStream(web.StreamResponse):
         super().__init__(headers=headers)
         self._pipe = pipe
         self._delivery = delivery
-        self.has_reached_client = False
 
     async def write(self, data: Any) -> None:
         await _send(self._pipe, ResponsePart("events"), data)
         # Waiting for the acknowledgement keeps a slow client's backlog in the `Stream`, where it is limited.
         await self._pipe.receive()
-        self.has_reached_client = True
 
     async def write_eof(self, data: bytes = b"") -> None:
         await _send(self._pipe, ResponsePart("end", wants_receipt=self._delivery.has_notice), data)
@@ -207,7 +205,7 @@ class ForwardedBody:
 class ForwardedRequestContext(HttpRequestContext):
     """The context of a request that another replica has forwarded. Its response goes back through the pipe."""
 
-    __slots__ = ("_events", "_forwarded_body", "_has_begun", "_pipe", "delivery")
+    __slots__ = ("_forwarded_body", "_has_begun", "_pipe", "delivery")
 
     def __init__(self, pipe: Pipe, forwarded: ForwardedRequest, body: ForwardedBody, runtime: ServerRuntime) -> None:
         headers = CIMultiDictProxy(CIMultiDict(forwarded.headers))
@@ -215,7 +213,6 @@ class ForwardedRequestContext(HttpRequestContext):
         super().__init__(head, forwarded.caller, forwarded.response_headers, runtime)
         self._pipe = pipe
         self._has_begun = False
-        self._events: _PipeEventStream | None = None
         self.delivery = Delivery()
         current_id.set(take_or_make(headers.get(ID_HEADER)))
         self._forwarded_body = body
@@ -242,13 +239,11 @@ class ForwardedRequestContext(HttpRequestContext):
 
     @property
     def may_have_arrived(self) -> bool:
-        """False if the client cannot get the response. It may close a stream that it has read, or resume one."""
-        is_resumable = SESSION in self.request.headers and self._events is not None and self._events.has_reached_client
-        return self._pipe.complete or is_resumable or (self._has_begun and self._pipe.ended is PipeClosed)
+        """False if the response has not reached the client, which may close a stream that it has read."""
+        return self._pipe.complete or (self._has_begun and self._pipe.ended is PipeClosed)
 
     def event_stream(self, headers: CIMultiDict[str]) -> web.StreamResponse:
-        self._events = _PipeEventStream(self._pipe, headers, self.delivery)
-        return self._events
+        return _PipeEventStream(self._pipe, headers, self.delivery)
 
     async def finish(self, response: web.StreamResponse | None) -> None:
         """Send the response unless it was streamed. None tells the other replica that the request was declined."""

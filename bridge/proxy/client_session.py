@@ -22,7 +22,7 @@ from bridge.protocol.modern import legacy_request, remove_modern_fields
 from bridge.protocol.raw import Fields, fields
 from bridge.protocol.revisions import NEWEST, Feature, Revision
 from bridge.proxy.context import ProxyContext
-from bridge.proxy.notices import STATE_LOST, add_notice, if_undelivered
+from bridge.proxy.notices import STATE_LOST, add_notice, delivery
 from bridge.proxy.open_tasks import OpenTasks
 from bridge.proxy.reconnect import ReconnectingSession
 
@@ -158,7 +158,8 @@ class ClientSession:
         result = await self._context.convert(method, result, self.revision, caller, wrapped=wrapped)
         if self.loss_notice_is_due and method in (names.CALL_TOOL, names.TASK_RESULT):
             self.loss_notice_is_due = not add_notice(result, STATE_LOST)
-            if_undelivered(self.reconnecting.owner.state_lost)
+            if response := delivery.get():
+                response.if_failed(self.state_lost)
         return remove_modern_fields(method, result) if modern else result
 
     @property

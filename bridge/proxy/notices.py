@@ -68,9 +68,3 @@ class Delivery:
 
 delivery: ContextVar[Delivery | None] = ContextVar("delivery", default=None)
 """A transport sets this if it can tell that a response was lost."""
-
-
-def if_undelivered(restore: Callable[[], None]) -> None:
-    """Call `restore` if the result of the current request, which has a notice, does not reach its client."""
-    if current := delivery.get():
-        current.if_failed(restore)

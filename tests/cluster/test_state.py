@@ -7,7 +7,7 @@ import sys
 import pytest
 
 from bridge.proxy.notices import ENDS_WITH_CALL, NEW_TOKEN, STATE_LOST
-from tests.kit.words import NEW, OLD, R1, R3, soon, text, until
+from tests.kit.words import NEW, OLD, R1, R3, form, soon, text, until
 from tests.proxy.to_legacy.carts import (
     ARGUMENT,
     CLOSE,
@@ -312,3 +312,36 @@ async def test_a_first_call_that_ran_in_no_session_leaves_nothing_to_tell(fleet,
     await owner.stop()
     client.at = other
     assert await add(client, "b") == ["b"]
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="it needs SIGSTOP")
+async def test_a_notice_is_given_again_if_the_last_round_of_its_call_was_lost(fleet):
+    server = keeps_carts(await fleet.serves(OLD))
+    owner = await fleet.add()
+    relay = await fleet.launch()
+    client = await fleet.client(NEW, at=owner, token="t")
+    await add(client, "a")
+    await server.restart()
+    call = await client.sends("tools/call", name="slow")
+    run = await server.gets("tools/call", name="slow")
+    asked = run.ask("elicitation/create", **form("Sure?"))
+    [key] = (await call.result())["inputRequests"]
+    client.at = relay
+    retry = await call.retry({key: {"action": "decline"}})
+    await soon(asked)
+    relay.process.send_signal(signal.SIGSTOP)
+    calls = (await owner.calls_by_client())["app"]
+    run.answer(content=[])
+
+    async def has_answered():
+        return (await owner.calls_by_client())["app"] > calls
+
+    await until(has_answered)
+    await relay.kill()
+    await asyncio.gather(retry.post, return_exceptions=True)
+    client.at = owner
+
+    async def is_told():
+        return LOST in await add(client, "")
+
+    await until(is_told)

@@ -161,8 +161,8 @@ class LegacyStreamable:
             await context.wait_for_first_message(stream, self._priming_seconds if primed else None)
         except BaseException:
             stream.allow_events(False)  # the call goes on, but its client has no event id to resume with
-            stream.on_done = partial(_never_fetched, session)
-            _never_fetched(session, stream)
+            stream.on_done = partial(_note_delivery, session, written=False)
+            _note_delivery(session, stream, written=False)
             raise
         finally:
             session.idle.touch()
@@ -189,8 +189,8 @@ class LegacyStreamable:
             session.idle.touch()
             if stream.resumable:
                 self._replays.keep((session.id, caller, stream.name), stream, written=written)
-            else:
-                _never_fetched(session, stream)
+            if not written or context.request.method == hdrs.METH_GET:
+                _note_delivery(session, stream, written=written)
 
         written = False
         stream.on_done = None
@@ -268,10 +268,10 @@ def names_modern(context: HttpRequestContext) -> bool:
     return context.request.headers.get(headers.VERSION) in MODERN
 
 
-def _never_fetched(session: HttpSession, stream: Stream) -> None:
-    """Let the next tool result tell of lost state, if a response that its client cannot get was to do so."""
+def _note_delivery(session: HttpSession, stream: Stream, *, written: bool) -> None:
+    """A notice of lost state is due again if its response was not written, until the client resumes that stream."""
     if tells_of_loss(stream.response) and (client_session := session.connection.session):
-        client_session.state_lost()
+        client_session.loss_notice_is_due = not written
 
 
 def _has_a_request(batch: list[Parsed]) -> bool:

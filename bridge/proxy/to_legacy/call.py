@@ -13,6 +13,7 @@ from bridge.protocol.errors import INTERNAL_ERROR, UNDECLARED, RpcError, missing
 from bridge.protocol.interfaces import Caller, Request, RequestListener
 from bridge.protocol.modern import severity
 from bridge.protocol.raw import Fields, encode
+from bridge.proxy import notices
 from bridge.proxy.to_legacy.client import ModernClient
 
 CALL_ENDED = "The call has ended"
@@ -108,6 +109,7 @@ class ResumableCall:
         "accepts_input_requests",
         "caller",
         "client",
+        "delivery",
         "input_requests",
         "listener",
         "number",
@@ -155,6 +157,7 @@ class ResumableCall:
         """Attach the call to a request of the client, which has its own log level, progress token and capabilities."""
         self.listener: RequestListener | None = listener
         self._meta = request.meta
+        self.delivery = notices.delivery.get()  # the call's own task has that of its first request
         self.client = client
         self.severity = severity(request.meta[names.LEVEL_KEY]) if names.LEVEL_KEY in request.meta else None
         while self._buffered:

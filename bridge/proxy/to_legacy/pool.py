@@ -223,7 +223,7 @@ class SessionPool:
         elif (
             self.pending_notices.waiting
             and "content" in result
-            and (notice := self._take(recipient, pooled.roots.current))
+            and (notice := self._take(recipient, pooled.roots.current, call.delivery))
         ):
             can_keep = pooled.group.key.source is not KeySource.HANDLE and self.offers_handles(call.caller)
             notices.add_notice(result, notice, *([notices.HOW_TO_KEEP] if can_keep else []))
@@ -238,12 +238,13 @@ class SessionPool:
             return  # A key with no group has passed through, even if its caller has a session under another key.
         if group and not (group.requests or is_retry(request)):
             group.close()  # Nothing has tried its sessions since the server changed.
-        if self._take(recipient_for(key, caller, self.clients.of(request.meta)), None) == notices.STATE_LOST:
+        recipient = recipient_for(key, caller, self.clients.of(request.meta))
+        if self._take(recipient, None, notices.delivery.get()) == notices.STATE_LOST:
             notices.add_notice(result, notices.STATE_LOST)
 
-    def _take(self, recipient: int, roots: Roots | None) -> str | None:
-        if notice := self.pending_notices.take(recipient, roots):
-            notices.if_undelivered(partial(self.pending_notices.add, recipient, roots, notice))
+    def _take(self, recipient: int, roots: Roots | None, delivery: notices.Delivery | None) -> str | None:
+        if (notice := self.pending_notices.take(recipient, roots)) and delivery:
+            delivery.if_failed(partial(self.pending_notices.add, recipient, roots, notice))
         return notice
 
     def hand_over(self, successor: "SessionPool") -> None:

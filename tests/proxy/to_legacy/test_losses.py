@@ -4,7 +4,7 @@ import pytest
 
 from bridge.proxy.notices import HOW_TO_KEEP, STATE_LOST
 from bridge.proxy.to_legacy import pending_notices
-from tests.kit.words import NEW, OLD, R3, until
+from tests.kit.words import NEW, OLD, R3, text, until
 from tests.proxy.to_legacy.carts import add, is_refused, keeps_carts, opened, takes_tokens
 from tests.proxy.to_legacy.support import PROXIED, ROOTS, YES, ended, finish, questions, start, suspend
 
@@ -185,3 +185,22 @@ async def test_a_notice_is_given_again_if_a_legacy_client_had_hung_up_on_its_res
     await client.calls("ping")
     await until(is_told)
     assert await add(client, "b") == ["b"]
+
+
+@pytest.mark.parametrize("resumes", [False, True])
+async def test_a_notice_on_a_broken_stream_is_given_again_unless_the_client_resumes_that(shop, resumes):
+    client, server = await shop(OLD)
+    await add(client, "a")
+    server.by_id.clear()
+    call = await client.sends("tools/call", name="slow", _meta={"progressToken": 1})
+    run = await server.gets("tools/call", name="slow")
+    run.progress(1)
+    await client.gets("notifications/progress")
+    await call.drop()
+    await client.calls("ping")
+    run.answer(content=[])
+    await client.calls("ping")
+    if resumes:
+        await client.listens(call.last_event_id, call)
+        assert (await call.result())["content"] == [text(LOST)]
+    assert [await add(client, item) for item in "bc"] == [["b"] if resumes else ["b", LOST], ["bc"]]
