@@ -44,8 +44,6 @@ class ReturnedHeaders(msgspec.Struct, eq=False, gc=False):
 
     root: str
     """The path below which the bridge serves this server, to which its cookies are confined."""
-    connection: str = ""
-    """Names a legacy client's session, or a modern client's TCP connection. It is empty if that is not known."""
     method: str | None = None
     """The method of the client's request. The responses to the bridge's own requests are not the client's."""
     modern: bool = False

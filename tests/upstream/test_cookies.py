@@ -39,9 +39,13 @@ async def with_a_jar(stage, kind):
     return client
 
 
-@pytest.mark.parametrize("kind", [NEW, OLD])
 @pytest.mark.parametrize(
-    ("set_at", "order"), [("server/discover", "abbab"), ("tools/call", "aabab"), ("tools/call", "abab")]
+    ("kind", "set_at", "order"),
+    [
+        *((kind, "server/discover", "abbab") for kind in (NEW, OLD)),
+        *((kind, "tools/call", "aabab") for kind in (NEW, OLD)),
+        (NEW, "tools/call", "abab"),
+    ],
 )
 async def test_two_clients_that_keep_a_modern_servers_cookies_stay_two(stage, kind, set_at, order):
     stage.bridge(server := await stage.server(NEW))
@@ -66,23 +70,10 @@ async def test_the_listen_for_a_legacy_client_has_the_cookie_of_its_calls(stage,
     assert listen.headers["Cookie"] == call.headers["Cookie"] == "cart=0"
 
 
-@pytest.mark.parametrize("kind", [NEW, OLD])
-async def test_a_client_that_keeps_its_cookies_gets_none_of_a_client_that_does_not(stage, kind):
-    stage.bridge(server := await stage.server(NEW))
+@pytest.mark.parametrize(("kind", "then"), [(NEW, None), (OLD, "cart=0"), (f"{NEW}/stdio", "cart=0")])
+async def test_the_bridge_keeps_cookies_only_for_a_client_that_could_not_reach_the_server_directly(connect, kind, then):
+    client, server = await connect(kind, NEW)
     sets_cookies(server, "tools/call")
-    without_a_jar = await stage.client(kind)
-    with_one = await with_a_jar(stage, kind)
-    seen = []
-    for client in (without_a_jar, without_a_jar, with_one, with_one, without_a_jar):
+    for expected in (None, then):
         await client.calls("tools/call", name="echo")
-        seen.append(server.requests[-1].headers.get("Cookie"))
-    assert seen == [None, "cart=0", None, "cart=1", "cart=0"]
-
-
-async def test_clients_on_one_connection_of_a_proxy_get_no_cookie_of_each_other(stage):
-    stage.bridge(server := await stage.server(NEW))
-    sets_cookies(server, "tools/call")
-    proxy = await stage.client(NEW, token="t", headers={"X-Forwarded-For": "127.0.0.2"})
-    for _ in range(2):
-        await proxy.calls("tools/call", name="echo")
-        assert "Cookie" not in server.requests[-1].headers
+        assert server.requests[-1].headers.get("Cookie") == expected

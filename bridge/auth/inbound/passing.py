@@ -77,7 +77,7 @@ class Passing:
         self._logged: set[str] = set()
         self._plan = lru_cache(_REMEMBERED_PLANS)(self._make_plan)
 
-    def apply(self, caller: Caller, headers: CIMultiDictProxy[str], query: str, connection: str = "") -> Caller:
+    def apply(self, caller: Caller, headers: CIMultiDictProxy[str], query: str) -> Caller:
         """Return the caller with these headers and a query that has been checked. Raise 400 for an override."""
         plan = self._plan(tuple(headers), *headers.getall(hdrs.CONNECTION, ()))
         for name in plan.configured:
@@ -85,7 +85,7 @@ class Passing:
         if self._drops_cookies and any(map(other_cookies, headers.getall(hdrs.COOKIE, ()))):
             self._log_dropped("cookie")
         relayed, dividing, partition, sender = _divide(plan, query, *map(tuple, map(headers.getall, plan.passed)))
-        returned = ReturnedHeaders(self._root, connection) if self._relays else None
+        returned = ReturnedHeaders(self._root) if self._relays else None
         caller = replace(
             caller,
             relayed=relayed,

@@ -53,9 +53,7 @@ class AuthRoutes:
         if (passing := self._passing) is None:
             return caller
         query = request.raw_path.partition("?")[2]
-        query = query and passing.query.check(clients_query(query, endpoint))
-        # aiohttp has one task for each TCP connection. Its name is unique in this process, but not among replicas.
-        return passing.apply(caller, request.headers, query, "" if self.has_replicas else request.task.get_name())
+        return passing.apply(caller, request.headers, query and passing.query.check(clients_query(query, endpoint)))
 
     async def _identify(self, request: web.BaseRequest, *, local: bool) -> Caller:
         if self.authenticator:

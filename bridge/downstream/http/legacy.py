@@ -70,7 +70,7 @@ class LegacyStreamable:
         session = self.sessions.open(context.caller)
         stream = Stream(self._limits, takes_events=context.takes_events)
         try:
-            session.receive(message, context.caller, stream)
+            session.connection.receive(message, context.caller, stream)
             if stream.error is None:
                 await self.sessions.share(session)
             await context.wait_for_first_message(stream)
@@ -156,7 +156,7 @@ class LegacyStreamable:
         primed = client_session is not None and client_session.revision.has(Feature.EMPTY_EVENTS)
         # The stream counts as being read from now on, so that a queued question can be sent on it.
         stream.reader = context.request.transport
-        session.receive(parsed, context.caller, stream)
+        session.connection.receive(parsed, context.caller, stream)
         try:
             await context.wait_for_first_message(stream, self._priming_seconds if primed else None)
         except BaseException:

@@ -10,10 +10,8 @@ from bridge.downstream.connection import ClientConnection
 from bridge.downstream.http.session_quota import ListedSession, SessionQuota
 from bridge.downstream.http.stream import Stream
 from bridge.downstream.runtime import ServerRuntime
-from bridge.downstream.writers import MessageWriter
 from bridge.protocol.errors import AUTH_STATUSES, INVALID_REQUEST, OverLimit, RpcError, Unreachable, UpstreamFailure
 from bridge.protocol.interfaces import ANONYMOUS, Caller, Transport
-from bridge.protocol.message import Parsed
 from bridge.settings.secrets import holds_a_key
 from bridge.timers import IdleTimer
 
@@ -76,12 +74,6 @@ class HttpSession:
     def is_ready_for(self, caller: Caller) -> bool:
         """True if this caller's request can be served without `HttpSessions.admit`."""
         return self.has_credential_of(caller) and not self.listed.is_evicted
-
-    def receive(self, parsed: Parsed | list[Parsed], caller: Caller, writer: MessageWriter) -> None:
-        """Hand a POST's body to the connection. The server's cookies are then kept for this session."""
-        if returned := caller.returned:
-            returned.connection = self.id
-        self.connection.receive(parsed, caller, writer)
 
     def new_stream_name(self, prefix: bytes = b"") -> bytes:
         """Return a stream name that is unique in the session, which makes event ids unique too."""

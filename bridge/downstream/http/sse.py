@@ -99,14 +99,14 @@ class SseTransport:
         if isinstance(parsed, Malformed) and context.id is None:
             # Old clients fail on an error event with no id, so the POST fails instead. If this was meant as an answer,
             # its question must still end.
-            session.receive(parsed, context.caller, Stream(self._runtime.limits))
+            session.connection.receive(parsed, context.caller, Stream(self._runtime.limits))
             raise parsed
         if isinstance(parsed, Message) and parsed.method == names.INITIALIZE:
-            session.receive(parsed, context.caller, handshake := _HandshakeWriter(stream))
+            session.connection.receive(parsed, context.caller, handshake := _HandshakeWriter(stream))
             if (client_session := session.connection.session) and client_session.takes_new_credentials:
                 await handshake.raise_any_challenge()
         else:
-            session.receive(parsed, context.caller, writer)
+            session.connection.receive(parsed, context.caller, writer)
         return context.empty(202)
 
     def close(self) -> None:

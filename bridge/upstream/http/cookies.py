@@ -1,13 +1,9 @@
 """The cookies that the bridge keeps for a server, and how they join those that a client sends itself."""
 
-from collections.abc import Hashable
-
 from aiohttp import ClientResponse, CookieJar, hdrs
 from cachetools import LRUCache
-from multidict import CIMultiDict
 from yarl import URL
 
-from bridge.auth.caller import is_forwarded
 from bridge.protocol import names
 from bridge.protocol.interfaces import Caller
 from bridge.upstream.resumption import SavedCookies
@@ -65,41 +61,39 @@ class NoCookies(Cookies):
         pass
 
 
-class ClientsCookies:
-    """The cookies that a modern server has set for each client, which serve the clients that keep none themselves.
+class CallersCookies:
+    """The cookies that a modern server has set for each caller, which serve the clients that keep none themselves.
 
-    A client that keeps its own must not be given another's, or the server would take the two for one. So where clients
-    get the server's cookies, each of their connections has a jar. Elsewhere each caller has one.
+    A client that keeps its own must not be given another's, or the server would take the two for one. So a modern
+    client that gets the server's cookies has only those that it sends, as it would directly.
     """
 
-    def __init__(self, most: int) -> None:
-        self._jars: LRUCache[Hashable, Cookies] = LRUCache(most)
+    def __init__(self, most_callers: int) -> None:
+        self._jars: LRUCache[str, Cookies] = LRUCache(most_callers)
+        self._keep_their_own: LRUCache[str, bool] = LRUCache(most_callers)
+        """The ids of the callers of whom a client has sent a cookie."""
 
     def of(self, method: str, caller: Caller) -> Cookies:
-        """Return the jar for a request."""
-        # A cookie that the probe has earned would keep the server from setting one for the client.
-        if not self._jars or (method == names.DISCOVER and caller.returned and caller.returned.modern):
+        """Return the jar for a request. The bridge's own requests, such as a listen, always get the kept one."""
+        if not self._jars:
             return Cookies()
-        return self._jars.get(_jar_key(caller)) or Cookies()
+        if returned := caller.returned:
+            if returned.modern:
+                return Cookies()
+            if _sent_by(caller):
+                self._keep_their_own[caller.id] = True
+            is_first = method == names.DISCOVER and returned.method == names.INITIALIZE and not returned.headers
+            if is_first or (method == returned.method and self._keep_their_own.get(caller.id)):
+                return Cookies()
+        return self._jars.get(caller.id + caller.partition) or Cookies()
 
     def keep(self, caller: Caller, cookies: Cookies) -> None:
-        """Keep a jar in which the server has set a cookie."""
-        if key := _jar_key(caller):
-            self._jars[key] = cookies
+        """Keep a jar in which the server has set a cookie, unless the caller has one for this partition."""
+        if caller.id and caller.id not in self._keep_their_own and not (caller.returned and caller.returned.modern):
+            self._jars.setdefault(caller.id + caller.partition, cookies)
 
     def clear(self) -> None:
         self._jars.clear()
-
-
-def _jar_key(caller: Caller) -> Hashable | None:
-    """Return None if the client cannot be told from others. A proxy may send all its clients on one connection."""
-    if not caller.id:
-        return None
-    if (returned := caller.returned) is None:
-        return caller.id, caller.partition
-    if not returned.connection or (returned.modern and is_forwarded(CIMultiDict(caller.relayed))):
-        return None
-    return caller.id, caller.partition, returned.connection
 
 
 def _sent_by(caller: Caller) -> list[tuple[str, str]]:

@@ -8,7 +8,7 @@ from bridge.protocol.raw import Fields, as_string
 from bridge.protocol.trace_context import with_context
 from bridge.upstream.connection import UpstreamConnections
 from bridge.upstream.http.connection import POST_HEADERS, HttpConnection
-from bridge.upstream.http.cookies import ClientsCookies
+from bridge.upstream.http.cookies import CallersCookies
 from bridge.upstream.http.endpoint import Endpoint
 from bridge.upstream.http.responses import is_event_stream, release_when_read
 from bridge.upstream.pending import PendingRequest
@@ -21,7 +21,7 @@ class ModernHttpConnection(HttpConnection):
     def __init__(self, connections: UpstreamConnections, endpoint: Endpoint, tool_index: ToolIndex) -> None:
         super().__init__(connections, endpoint)
         self._tool_index = tool_index
-        self._cookies = ClientsCookies(connections.settings.max_sessions)
+        self._cookies = CallersCookies(connections.settings.max_sessions)
 
     async def call(self, request: Request, caller: Caller, listener: RequestListener) -> Fields:
         """Send a request, adding a tool's `Mcp-Param-*` headers if the client did not send them itself.
