@@ -17,7 +17,7 @@ _NOTICE_SECONDS = 86_400
 class CallerGroup:
     """Counts the calls of a group, and calls `end` once the group is idle. A client is named by a digest of its key."""
 
-    __slots__ = ("_calls", "_has_state", "_in_use", "_lost_state", "idle")
+    __slots__ = ("_calls", "_has_state", "_in_use", "_lost_state", "idle", "running")
 
     def __init__(self, record: bytes, seconds: float, in_use: Callable[[], bool], end: Callable[[], None]) -> None:
         """The `record` is the former owner's. The group is not idle while `in_use` returns true."""
@@ -26,6 +26,8 @@ class CallerGroup:
         self._lost_state = {record[at : at + CLIENT_BYTES] for at in range(0, len(record), CLIENT_BYTES)}
         self._has_state = dict.fromkeys(self._lost_state)
         """The clients for which a tool has run in a session, here or with a former owner. The oldest is first."""
+        self.running: dict[object, tuple[bytes, Caller]] = {}
+        """The client and the caller of each tool call in flight."""
         self.idle = IdleTimer(seconds, self._must_stay, end)
 
     def _must_stay(self) -> bool:

@@ -15,7 +15,7 @@ from bridge.cluster.ownership import OwnedElsewhere, OwnedEntry, OwnershipRegist
 from bridge.cluster.signs import OAuthSign, StateSign
 from bridge.cluster.store import RedisStore, StoreDown
 from bridge.protocol import names
-from bridge.protocol.errors import OutcomeUnknown
+from bridge.protocol.errors import OutcomeUnknown, Unreachable, UpstreamDenied
 from bridge.protocol.interfaces import Call, Caller, Request, RequestListener
 from bridge.protocol.raw import Fields, as_string
 from bridge.proxy.affinity import Holders
@@ -205,28 +205,34 @@ class ModernRouter:
         client = self._cipher.digest("client", session_key.source, repr(session_key[1:]), *sharer)[:CLIENT_BYTES]
         if group.take_loss(client):
             self._pool.pending_notices.add(recipient_for(session_key, caller, described), None, STATE_LOST)
-        # The record comes first, as the group may have moved on when the call ends.
-        is_new = self._affinity.may_use_session(caller, self._pool) and group.add_state(client)
-        if is_new:
-            await self._save(key)
+        if self._pool.context.server.accepted(caller):
+            await self._record_state(key, group, client, caller)
+        may_have_run = True
+        group.running[request_key := object()] = (client, caller)
         try:
             result = await send(request, caller, listener)
+        except (UpstreamDenied, Unreachable):
+            may_have_run = False
+            raise
         finally:
-            # A first call finds out about the server and the credential.
-            if self._affinity.may_keep_state(caller, self._pool):
-                self._state_sign.renew()
-                if group.add_state(client):
-                    await self._save(key)
-            elif is_new:
-                group.drop_state(client)
-                await self._save(key)
+            del group.running[request_key]
+            if may_have_run:  # a first call finds out about the server and the credential
+                await self._record_state(key, group, client, caller)
         if self._pool.is_bypassed(caller) and "content" in result:  # it has carried any notice of the migration
             group.drop_state(client)
         return result
 
-    async def _save(self, key: str) -> None:
-        with suppress(StoreDown):  # the record is written when the store is back
-            await self._ownership.save(key)
+    async def _record_state(self, key: str, group: CallerGroup, client: bytes, caller: Caller) -> None:
+        if self._add_state(group, client, caller):
+            with suppress(StoreDown):  # the record is written when the store is back
+                await self._ownership.save(key)
+
+    def _add_state(self, group: CallerGroup, client: bytes, caller: Caller) -> bool:
+        """Note that a tool call of this client may leave state, and return whether the group's record has changed."""
+        if not self._affinity.may_keep_state(caller, self._pool):
+            return False
+        self._state_sign.renew()
+        return group.add_state(client)
 
     def _issuer(self, request: Request) -> str | None:
         """Return the id of the replica that issued the request's `requestState`, if any did."""
@@ -236,13 +242,15 @@ class ModernRouter:
         return replica if replica_signer(self._cipher, self._server, replica).has_prefix(state) else None
 
     def hand_over(self) -> None:
-        """Let other replicas serve the new requests of this one's callers. A call in flight needs no entry."""
+        """Let other replicas serve the new requests of this one's callers. This is called again and again."""
         if not self._affinity.is_single:  # where a second session with the server must wait for the first to end
             self._handles.hand_over()
-            while self._groups:
-                key, group = self._groups.popitem()
-                group.idle.cancel()
-                self._ownership.forget(key)
+            for key, group in list(self._groups.items()):
+                # The next owner must learn of the state that a first call leaves, which depends on the era.
+                if self._affinity.knows_era or not group.running:
+                    changes = [self._add_state(group, client, caller) for client, caller in group.running.values()]
+                    self._groups.pop(key).idle.cancel()
+                    self._ownership.forget(key, changed=any(changes))
 
     def close(self) -> None:
         """Leave the groups' entries to the server's successor, which an idle group would later remove them from."""

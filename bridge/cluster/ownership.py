@@ -128,10 +128,12 @@ class OwnershipRegistry:
     async def save(self, key: str, *, again: bool = False) -> None:
         """Write the entry and renew its lifetime. `again` says that it was written before, and so should exist."""
         if entry := self._held.get(key):
-            sealed = self._cipher.seal(entry.record(), key)
-            renewed = await self._run(_RENEW, key, self._lifetime, sealed, _REFILL_MS if again else 0)
+            renewed = await self._write(key, entry, _REFILL_MS if again else 0)
             if not renewed and self._held.get(key) is entry:
                 self._held.pop(key).lost()
+
+    def _write(self, key: str, entry: OwnedEntry, refill_ms: int = 0) -> asyncio.Future[Any]:
+        return self._run(_RENEW, key, self._lifetime, self._cipher.seal(entry.record(), key), refill_ms)
 
     def end(self, key: str) -> None:
         """Remove the entry from the store."""
@@ -146,9 +148,11 @@ class OwnershipRegistry:
         """Leave the entry to whichever replica needs it next."""
         self._run(_RELEASE, key)
 
-    def forget(self, key: str) -> None:
+    def forget(self, key: str, *, changed: bool = False) -> None:
         """Stop renewing the entry, but leave it in the store for the replicas that outlast this one."""
-        if self._held.pop(key, None) and self.is_leaving:
+        if (entry := self._held.pop(key, None)) and changed:
+            self._write(key, entry)
+        if entry and self.is_leaving:
             self.release(key)
 
     async def _renew_all(self) -> None:

@@ -76,14 +76,15 @@ class Affinity:
             return Holders("", conversation)
         return Holders(None, conversation) if conversation else None
 
-    def may_use_session(self, caller: Caller, pool: SessionPool) -> bool:
-        """True unless a tool call of this caller is known to run in no session whose loss its client must hear of."""
-        has_sessions = self._server.has_sessions and not pool.is_bypassed(caller)
-        return has_sessions and not isolation_rules(self._settings.isolation).exclusive_calls
+    @property
+    def knows_era(self) -> bool:
+        return self._server.is_legacy or self._server.is_modern
 
     def may_keep_state(self, caller: Caller, pool: SessionPool) -> bool:
-        """True if the call does run in such a session, which takes a legacy server that accepts the caller."""
-        return self._server.is_legacy and self._server.accepted(caller) and self.may_use_session(caller, pool)
+        """True if a tool call of this caller runs in a session whose loss its client must be told of."""
+        server = self._server
+        has_sessions = server.is_legacy and server.has_sessions and not pool.is_bypassed(caller)
+        return has_sessions and not isolation_rules(self._settings.isolation).exclusive_calls
 
     def _takes_tasks(self, request: Request, caller: Caller) -> bool:
         """True if the request's tasks are known only here. A server that can tell callers apart needs no record."""
@@ -96,7 +97,7 @@ class Affinity:
 
         That is so for a modern server, which promises to keep nothing between requests, except for tasks.
         """
-        if not (self._server.is_modern or self._server.is_legacy) and names.CAPABILITIES_KEY in request.meta:
+        if not self.knows_era and names.CAPABILITIES_KEY in request.meta:
             with suppress(RpcError):  # the caller id is left out, so that no legacy session is kept for it
                 await self._send(
                     own_request(names.DISCOVER, request), msgspec.structs.replace(caller, id=""), NULL_LISTENER

@@ -20,6 +20,7 @@ HOW_TO_KEEP = f"To keep state, call {OPEN_TOOL} and pass its handle as {HANDLE_A
 
 _LABEL = "[MCP bridge]"
 _BLOCK_START = b'{"type":"text","text":"' + _LABEL.encode()
+_LOSS_BLOCK = b'%s %s"}' % (_BLOCK_START, STATE_LOST.encode())
 _LONGEST_BLOCK = 512
 
 
@@ -41,7 +42,7 @@ def without_notice(result: Fields) -> Fields:
 
 def tells_of_loss(response: bytes | None) -> bool:
     """True if an encoded response has the notice of lost state."""
-    return response is not None and f"{_LABEL} {STATE_LOST}".encode() in response
+    return response is not None and _LOSS_BLOCK in response
 
 
 class Delivery:

@@ -283,14 +283,7 @@ async def test_the_state_of_a_first_call_that_outlasts_the_handover_is_told_of(f
     client = await fleet.client(NEW, at=owner, **traits)
     call = await client.sends("tools/call", name="slow", _meta=meta or {})
     run = await server.gets("tools/call", name="slow")
-    stopping = asyncio.create_task(owner.stop())
-
-    async def has_handed_over():
-        return not any(
-            [await store.run("HGET", each, "owner") for each in await store.keys("callers") if each[-5:-4] == b":"]
-        )
-
-    await until(has_handed_over)
+    stopping = await handed_over(owner, store)
     run.answer(content=[])
     assert (await call.result())["content"] == []
     await stopping
@@ -345,3 +338,43 @@ async def test_a_notice_is_given_again_if_the_last_round_of_its_call_was_lost(fl
         return LOST in await add(client, "")
 
     await until(is_told)
+
+
+@pytest.mark.parametrize("kind", [f"{NEW}/stdio", OLD])
+async def test_a_first_call_that_outlasts_the_handover_and_has_no_session_is_not_told_of(fleet, store, kind):
+    server = keeps_carts(await fleet.serves(kind, handles="off", drain_timeout=20))
+    server.issues_ids = False
+    owner, other = await fleet.add(), await fleet.add()
+    client = await fleet.client(NEW, at=owner, token="t")
+    call = await client.sends("tools/call", name="slow")
+    run = await server.gets("tools/call", name="slow")
+    stopping = await handed_over(owner, store)
+    run.answer(content=[])
+    await call.result()
+    await stopping
+    client.at = other
+    assert await add(client, "b") == ["b"]
+
+
+async def test_a_first_call_that_outlasts_the_servers_acceptance_is_told_of(fleet, monkeypatch):
+    server = keeps_carts(await fleet.spread(OLD, handles="off"))
+    monkeypatch.setattr("bridge.upstream.http.endpoint.Endpoint.accepted", lambda *_: False)
+    owner, other, _ = fleet.replicas
+    client = await fleet.client(NEW, at=owner, token="t")
+    await add(client, "a")
+    await owner.stop()
+    client.at = other
+    assert await add(client, "b") == ["b", LOST]
+    assert len(server.sessions) == 2
+
+
+async def handed_over(replica, store):
+    """Begin to stop a replica, and return that task once its callers are free for another."""
+    stopping = asyncio.create_task(replica.stop())
+
+    async def has_no_callers():
+        groups = [key for key in await store.keys("callers") if key[-5:-4] == b":"]
+        return not any([await store.run("HGET", key, "owner") for key in groups])
+
+    await until(has_no_callers)
+    return stopping

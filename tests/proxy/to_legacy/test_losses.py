@@ -2,7 +2,8 @@
 
 import pytest
 
-from bridge.proxy.notices import HOW_TO_KEEP, STATE_LOST
+from bridge.protocol.raw import encode, fields
+from bridge.proxy.notices import HOW_TO_KEEP, STATE_LOST, add_notice, tells_of_loss
 from bridge.proxy.to_legacy import pending_notices
 from tests.kit.words import NEW, OLD, R3, text, until
 from tests.proxy.to_legacy.carts import add, is_refused, keeps_carts, opened, takes_tokens
@@ -204,3 +205,10 @@ async def test_a_notice_on_a_broken_stream_is_given_again_unless_the_client_resu
         await client.listens(call.last_event_id, call)
         assert (await call.result())["content"] == [text(LOST)]
     assert [await add(client, item) for item in "bc"] == [["b"] if resumes else ["b", LOST], ["bc"]]
+
+
+def test_a_result_that_only_quotes_the_notice_is_not_taken_for_one():
+    result = fields(content=[text(f"log: {LOST}")])
+    assert not tells_of_loss(encode(result))
+    add_notice(result, STATE_LOST)
+    assert tells_of_loss(encode(result))
