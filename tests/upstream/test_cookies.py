@@ -39,14 +39,8 @@ async def with_a_jar(stage, kind):
     return client
 
 
-@pytest.mark.parametrize(
-    ("kind", "set_at", "order"),
-    [
-        *((kind, "server/discover", "abbab") for kind in (NEW, OLD)),
-        *((kind, "tools/call", "aabab") for kind in (NEW, OLD)),
-        (NEW, "tools/call", "abab"),
-    ],
-)
+@pytest.mark.parametrize("kind", [NEW, OLD])
+@pytest.mark.parametrize(("set_at", "order"), [("server/discover", "abbab"), ("tools/call", "aabab")])
 async def test_two_clients_that_keep_a_modern_servers_cookies_stay_two(stage, kind, set_at, order):
     stage.bridge(server := await stage.server(NEW))
     sets_cookies(server, set_at)
@@ -68,12 +62,3 @@ async def test_the_listen_for_a_legacy_client_has_the_cookie_of_its_calls(stage,
     await until(lambda: server.got("subscriptions/listen"))
     [listen], [call] = server.got("subscriptions/listen"), server.got("tools/call")
     assert listen.headers["Cookie"] == call.headers["Cookie"] == "cart=0"
-
-
-@pytest.mark.parametrize(("kind", "then"), [(NEW, None), (OLD, "cart=0"), (f"{NEW}/stdio", "cart=0")])
-async def test_the_bridge_keeps_cookies_only_for_a_client_that_could_not_reach_the_server_directly(connect, kind, then):
-    client, server = await connect(kind, NEW)
-    sets_cookies(server, "tools/call")
-    for expected in (None, then):
-        await client.calls("tools/call", name="echo")
-        assert server.requests[-1].headers.get("Cookie") == expected

@@ -37,8 +37,8 @@ class ModernStreamable:
         else:
             validate(request, http)
             request.mirrored = headers.mirrored(http, request.method)
-        if returned := caller.returned:
-            returned.modern = True
+            if returned := caller.returned:
+                returned.modern = True
         listening = request.method == names.LISTEN
         if listening and not context.takes_events:
             raise RpcError(INVALID_REQUEST, f"{names.LISTEN} needs Accept: {headers.EVENT_STREAM}", status=406)

@@ -8,6 +8,8 @@ from bridge.protocol import names
 from bridge.protocol.interfaces import Caller
 from bridge.upstream.resumption import SavedCookies
 
+_FIRST_METHODS = (names.DISCOVER, names.INITIALIZE)
+
 
 class Cookies:
     """The cookies that a server set for one session or caller. The jar is made on first use, as most set none."""
@@ -64,8 +66,7 @@ class NoCookies(Cookies):
 class CallersCookies:
     """The cookies that a modern server has set for each caller, which serve the clients that keep none themselves.
 
-    A client that keeps its own must not be given another's, or the server would take the two for one. So a modern
-    client that gets the server's cookies has only those that it sends, as it would directly.
+    A client that keeps its own must not be given another's, or the server would take the two for one.
     """
 
     def __init__(self, most_callers: int) -> None:
@@ -78,18 +79,16 @@ class CallersCookies:
         if not self._jars:
             return Cookies()
         if returned := caller.returned:
-            if returned.modern:
-                return Cookies()
             if _sent_by(caller):
                 self._keep_their_own[caller.id] = True
-            is_first = method == names.DISCOVER and returned.method == names.INITIALIZE and not returned.headers
+            is_first = method == names.DISCOVER and returned.method in _FIRST_METHODS and not returned.headers
             if is_first or (method == returned.method and self._keep_their_own.get(caller.id)):
                 return Cookies()
         return self._jars.get(caller.id + caller.partition) or Cookies()
 
     def keep(self, caller: Caller, cookies: Cookies) -> None:
         """Keep a jar in which the server has set a cookie, unless the caller has one for this partition."""
-        if caller.id and caller.id not in self._keep_their_own and not (caller.returned and caller.returned.modern):
+        if caller.id and caller.id not in self._keep_their_own:
             self._jars.setdefault(caller.id + caller.partition, cookies)
 
     def clear(self) -> None:

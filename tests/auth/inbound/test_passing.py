@@ -298,8 +298,7 @@ async def test_a_cookie_goes_back_once_and_for_its_caller_alone(stage, visit, ki
         calls = [each for each in server.requests if b"tools/call" in await each.read()]
         return calls[-1].headers.getall("Cookie", [])
 
-    # A modern server's cookie is for its modern client to send, as it would be directly.
-    assert [await sent(client), await sent(client)] == [[], [] if kind == NEW else ["seat=1"]]
+    assert [await sent(client), await sent(client)] == [[], ["seat=1"]]
     assert await sent(client, "seat=1; theme=dark") == ["seat=1; theme=dark"]
     assert await sent(client, "seat=2") == ["seat=2"]
     assert await sent(await visit(kind, token="bob")) == []
