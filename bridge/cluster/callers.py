@@ -15,7 +15,7 @@ from bridge.cluster.ownership import OwnedElsewhere, OwnedEntry, OwnershipRegist
 from bridge.cluster.signs import OAuthSign, StateSign
 from bridge.cluster.store import RedisStore, StoreDown
 from bridge.protocol import names
-from bridge.protocol.errors import OutcomeUnknown, Unreachable, UpstreamDenied
+from bridge.protocol.errors import OutcomeUnknown
 from bridge.protocol.interfaces import Call, Caller, Request, RequestListener
 from bridge.protocol.raw import Fields, as_string
 from bridge.proxy.affinity import Holders
@@ -207,16 +207,12 @@ class ModernRouter:
             self._pool.pending_notices.add(recipient_for(session_key, caller, described), None, STATE_LOST)
         if self._pool.context.server.accepted(caller):
             await self._record_state(key, group, client, caller)
-        may_have_run = True
         group.running[request_key := object()] = (client, caller)
         try:
             result = await send(request, caller, listener)
-        except (UpstreamDenied, Unreachable):
-            may_have_run = False
-            raise
         finally:
             del group.running[request_key]
-            if may_have_run:  # a first call finds out about the server and the credential
+            if self._pool.tool_has_run(session_key):  # a first call finds out about the server and the credential
                 await self._record_state(key, group, client, caller)
         if self._pool.is_bypassed(caller) and "content" in result:  # it has carried any notice of the migration
             group.drop_state(client)

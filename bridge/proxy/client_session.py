@@ -79,6 +79,7 @@ class ClientSession:
         "_context",
         "_open_tasks",
         "_opener",
+        "_repeats_notice",
         "_upstream_listener",
         "loss_notice_is_due",
         "reconnecting",
@@ -98,6 +99,8 @@ class ClientSession:
         self.revision = client_description.revision
         self.loss_notice_is_due = False
         """True from the loss of the server's state until a tool's result has said so."""
+        self._repeats_notice = False
+        """True if that notice is due only because a result that had it was not delivered."""
         self.reconnecting = ReconnectingSession(
             self._open, client_description, caller, _SessionOwner(self, client), context
         )
@@ -118,6 +121,17 @@ class ClientSession:
     def state_lost(self) -> None:
         # `--isolation pool` declares that the server keeps nothing in a session.
         self.loss_notice_is_due = self._context.settings.isolation != "pool"
+        self._repeats_notice = False
+
+    def notice_undelivered(self) -> None:
+        if not self.loss_notice_is_due:
+            self.loss_notice_is_due = True
+            self._repeats_notice = True
+
+    def notice_resumed(self) -> None:
+        """Note that the client has fetched an undelivered notice after all. That of a later loss stays due."""
+        if self._repeats_notice:
+            self.loss_notice_is_due = False
 
     def close_upstream(self) -> None:
         """Close the upstream session as if it were lost, so that the next request opens another from the record."""
@@ -159,7 +173,7 @@ class ClientSession:
         if self.loss_notice_is_due and method in (names.CALL_TOOL, names.TASK_RESULT):
             self.loss_notice_is_due = not add_notice(result, STATE_LOST)
             if response := delivery.get():
-                response.if_failed(self.state_lost)
+                response.if_failed(self.notice_undelivered)
         return remove_modern_fields(method, result) if modern else result
 
     @property

@@ -21,6 +21,7 @@ from tests.proxy.to_legacy.carts import (
     tool_names,
 )
 from tests.proxy.to_legacy.support import PROXIED
+from tests.upstream.support import plain
 
 CHILD = f"{OLD}/stdio"
 LOST = f"[MCP bridge] {STATE_LOST}"
@@ -378,3 +379,42 @@ async def handed_over(replica, store):
 
     await until(has_no_callers)
     return stopping
+
+
+@pytest.mark.parametrize("status", [400, 404, 503])
+async def test_a_first_call_whose_handshake_failed_leaves_nothing_to_tell(fleet, status):
+    server = keeps_carts(await fleet.spread(OLD, handles="off"))
+    owner, other, _ = fleet.replicas
+    await add(await fleet.client(NEW, at=owner, token="another"), "z")
+    client = await fleet.client(NEW, at=owner, token="t")
+    usual = server.intercept
+    server.intercept = plain(status)
+    await (await client.sends("tools/call", name="add")).error()
+    server.intercept = usual
+    await owner.stop()
+    client.at = other
+    assert await add(client, "b") == ["b"]
+
+
+async def test_a_client_that_closes_its_stream_on_reading_a_large_result_is_told_once(fleet):
+    server = keeps_carts(await fleet.serves(OLD))
+    client = await fleet.client(OLD, at=await fleet.launch(), token="t")
+    client.at = await fleet.launch()
+    await add(client, "a")
+
+    async def read_only_the_result():
+        async with client.post(client.request("tools/call", name="large", _meta={"progressToken": 1})) as response:
+            tail = b""
+            while not tail.endswith(b"\n\n") or STATE_LOST.encode() not in tail:
+                tail = tail[-512:] + await response.content.readany()
+            response.close()
+
+    for _ in range(4):
+        server.by_id.clear()
+        reading = asyncio.create_task(read_only_the_result())
+        run = await server.gets("tools/call", name="large")
+        run.progress(1)
+        run.answer(content=[text("x" * 1_100_000)])
+        await soon(reading)
+        await client.calls("ping")
+        assert await add(client, "b") == ["b"]

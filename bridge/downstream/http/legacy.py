@@ -18,6 +18,7 @@ from bridge.protocol.errors import AUTH_STATUSES, INVALID_REQUEST, OutcomeUnknow
 from bridge.protocol.interfaces import Transport
 from bridge.protocol.message import Malformed, Message, Parsed, write_error, write_result
 from bridge.protocol.revisions import LEGACY, MODERN, Feature
+from bridge.proxy.client_session import ClientSession
 from bridge.proxy.notices import tells_of_loss
 
 _STANDALONE_PREFIX = b"g"
@@ -161,8 +162,8 @@ class LegacyStreamable:
             await context.wait_for_first_message(stream, self._priming_seconds if primed else None)
         except BaseException:
             stream.allow_events(False)  # the call goes on, but its client has no event id to resume with
-            stream.on_done = partial(_note_delivery, session, written=False)
-            _note_delivery(session, stream, written=False)
+            stream.on_done = partial(_note_undelivered, session)
+            _note_undelivered(session, stream)
             raise
         finally:
             session.idle.touch()
@@ -189,8 +190,11 @@ class LegacyStreamable:
             session.idle.touch()
             if stream.resumable:
                 self._replays.keep((session.id, caller, stream.name), stream, written=written)
-            if not written or context.request.method == hdrs.METH_GET:
-                _note_delivery(session, stream, written=written)
+            # A client may close its stream once it has the response, and so before the end is written.
+            if stream.backlog or context.broken:
+                _note_undelivered(session, stream)
+            elif context.request.method == hdrs.METH_GET and (told := _told_of_loss(session, stream)):
+                told.notice_resumed()
 
         written = False
         stream.on_done = None
@@ -268,10 +272,14 @@ def names_modern(context: HttpRequestContext) -> bool:
     return context.request.headers.get(headers.VERSION) in MODERN
 
 
-def _note_delivery(session: HttpSession, stream: Stream, *, written: bool) -> None:
-    """A notice of lost state is due again if its response was not written, until the client resumes that stream."""
-    if tells_of_loss(stream.response) and (client_session := session.connection.session):
-        client_session.loss_notice_is_due = not written
+def _told_of_loss(session: HttpSession, stream: Stream) -> ClientSession | None:
+    """Return the client's session if this stream's response has the notice of lost state."""
+    return session.connection.session if tells_of_loss(stream.response) else None
+
+
+def _note_undelivered(session: HttpSession, stream: Stream) -> None:
+    if told := _told_of_loss(session, stream):
+        told.notice_undelivered()
 
 
 def _has_a_request(batch: list[Parsed]) -> bool:

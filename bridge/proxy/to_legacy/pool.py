@@ -78,6 +78,10 @@ class SessionPool:
         client = self._index.client(own)
         return client.last_used() if client else None
 
+    def tool_has_run(self, key: SessionKey) -> bool:
+        group = self._index.groups.get(key)
+        return group is not None and any(pooled.tool_has_run for pooled in group.sessions)
+
     def is_bypassed(self, caller: Caller) -> bool:
         """True if this caller's requests pass through to a modern server, and so use no session."""
         return self.context.server.is_modern and not self.context.server.translates_for(caller)

@@ -188,9 +188,7 @@ async def test_a_notice_is_given_again_if_a_legacy_client_had_hung_up_on_its_res
     assert await add(client, "b") == ["b"]
 
 
-@pytest.mark.parametrize("resumes", [False, True])
-async def test_a_notice_on_a_broken_stream_is_given_again_unless_the_client_resumes_that(shop, resumes):
-    client, server = await shop(OLD)
+async def broken_stream_with_a_notice(client, server):
     await add(client, "a")
     server.by_id.clear()
     call = await client.sends("tools/call", name="slow", _meta={"progressToken": 1})
@@ -201,6 +199,13 @@ async def test_a_notice_on_a_broken_stream_is_given_again_unless_the_client_resu
     await client.calls("ping")
     run.answer(content=[])
     await client.calls("ping")
+    return call
+
+
+@pytest.mark.parametrize("resumes", [False, True])
+async def test_a_notice_on_a_broken_stream_is_given_again_unless_the_client_resumes_that(shop, resumes):
+    client, server = await shop(OLD)
+    call = await broken_stream_with_a_notice(client, server)
     if resumes:
         await client.listens(call.last_event_id, call)
         assert (await call.result())["content"] == [text(LOST)]
@@ -212,3 +217,14 @@ def test_a_result_that_only_quotes_the_notice_is_not_taken_for_one():
     assert not tells_of_loss(encode(result))
     add_notice(result, STATE_LOST)
     assert tells_of_loss(encode(result))
+
+
+async def test_resuming_an_old_stream_leaves_the_notice_of_a_later_loss_due(shop):
+    client, server = await shop(OLD)
+    call = await broken_stream_with_a_notice(client, server)
+    assert [await add(client, item) for item in "bc"] == [["b", LOST], ["bc"]]
+    server.by_id.clear()
+    await client.calls("tools/list")
+    await client.listens(call.last_event_id, call)
+    await call.result()
+    assert await add(client, "d") == ["d", LOST]
