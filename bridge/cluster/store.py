@@ -34,6 +34,7 @@ _RECONNECT_SECONDS = 0.2
 _READY_WAIT_SECONDS = 0.5
 _SETTLING_SECONDS = 1.5
 _BATCH = 256
+_HAS_LEFT = "this replica has left"
 
 _OPTIONS: dict[str, Any] = {
     "protocol": 2,
@@ -94,6 +95,8 @@ class RedisStore:
     async def ready(self) -> None:
         """Return if the store is connected. Otherwise wait briefly for a reconnection, and then raise `StoreDown`."""
         while not self._up.is_set():
+            if self._failure == _HAS_LEFT:  # no reconnection will come, and the wait would hold up the shutdown
+                raise StoreDown
             try:
                 async with asyncio.timeout(_READY_WAIT_SECONDS):
                     await self._up.wait()
@@ -154,7 +157,7 @@ class RedisStore:
                         await connection.disconnect(nowait=True)  # a store that hangs would never confirm the close
                 await asyncio.sleep(_RECONNECT_SECONDS)
         finally:
-            self._failure = "this replica has left"
+            self._failure = _HAS_LEFT
             self._fail_waiting()
 
     async def _connect(self) -> None:

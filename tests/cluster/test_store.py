@@ -12,7 +12,7 @@ import trustme
 from redis.asyncio import Redis
 
 from bridge.cluster.ownership import OwnershipRegistry
-from bridge.cluster.store import RedisStore
+from bridge.cluster.store import RedisStore, StoreDown
 from tests.cluster.fleet import SECRET
 from tests.downstream.support import response_on, socket_to, wire
 from tests.kit.programs import PIPE, running
@@ -322,3 +322,14 @@ async def test_an_idle_connection_does_not_keep_a_large_result_that_was_relayed(
             await until(released)
         finally:
             tracemalloc.stop()
+
+
+async def test_a_replica_that_has_left_waits_for_no_reconnection(store, monkeypatch):
+    monkeypatch.setattr("bridge.cluster.store._READY_WAIT_SECONDS", 3600)
+    replica = RedisStore(store.url)
+    connection = asyncio.create_task(replica.stay_connected())
+    await soon(replica.ready())
+    connection.cancel()
+    await asyncio.wait([connection])
+    with pytest.raises(StoreDown):
+        await soon(replica.ready())
