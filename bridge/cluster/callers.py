@@ -238,7 +238,7 @@ class ModernRouter:
         return replica if replica_signer(self._cipher, self._server, replica).has_prefix(state) else None
 
     def hand_over(self) -> None:
-        """Let other replicas serve the new requests of this one's callers. This is called again and again."""
+        """Let other replicas serve the new requests of this one's callers. A later call takes what is left."""
         if not self._affinity.is_single:  # where a second session with the server must wait for the first to end
             self._handles.hand_over()
             for key, group in list(self._groups.items()):

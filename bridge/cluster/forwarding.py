@@ -184,9 +184,8 @@ class _PipeEventStream(web.StreamResponse):
         self._delivery = delivery
 
     async def write(self, data: Any) -> None:
-        await _send(self._pipe, ResponsePart("events"), data)
-        # Waiting for the acknowledgement keeps a slow client's backlog in the `Stream`, where it is limited.
-        await self._pipe.receive()
+        # Waiting for the receipt keeps a slow client's backlog in the `Stream`, where it is limited.
+        await _send(self._pipe, ResponsePart("events", wants_receipt=True), data)
 
     async def write_eof(self, data: bytes = b"") -> None:
         await _send(self._pipe, ResponsePart("end", wants_receipt=self._delivery.has_notice), data)
@@ -260,7 +259,7 @@ class ForwardedRequestContext(HttpRequestContext):
             # A large body stays here, where it is counted, and goes out as fast as the client reads it.
             response.headers[hdrs.CONTENT_LENGTH] = str(len(body))
             await self.begin(response)
-            pieces = _PipeEventStream(self._pipe, CIMultiDict(), self.delivery)
+            pieces = self.event_stream(CIMultiDict())
             await write_in_pieces(pieces.write, body)
             await pieces.write_eof()
 

@@ -46,11 +46,11 @@ class ResponsePart(_Envelope):
     """A whole response, or the start, some events or the end of a streamed one."""
 
     kind: Literal["continue", "declined", "response", "stream", "events", "end"]
-    """A request that is `declined` has not run. After `events` the owner waits until the client has taken them."""
+    """A request that is `declined` has not run."""
     status: int = 200
     headers: Headers = []
     wants_receipt: bool = False
-    """True if the owner waits for this last part too, because it has a notice that must not be lost."""
+    """True if the owner waits until the client has taken this part, as for all `events` and a part with a notice."""
 
     @property
     def is_last(self) -> bool:

@@ -34,7 +34,10 @@ Acceptance = LegacySession | Revision
 
 PINNED_FIX = "The server may be of the other era: leave out --upstream-era, or change it"
 PROBE_PATIENCE_SECONDS = 2.0
-"""How long the probe may stay unanswered before the handshake is sent too, and again after the handshake's answer."""
+"""How long the probe may stay unanswered before the handshake is sent too.
+
+Either era's first message also gets this long once the other era's has been accepted.
+"""
 _START_POLL_SECONDS = 0.05
 
 

@@ -19,6 +19,7 @@ from tests.proxy.to_legacy.carts import (
     read_cart,
     takes_tokens,
     tool_names,
+    until_told,
 )
 from tests.proxy.to_legacy.support import PROXIED
 from tests.upstream.support import plain
@@ -201,14 +202,27 @@ async def test_a_caller_that_uses_only_its_handle_stays_with_that_replica(fleet)
     await call.result()
 
 
-@pytest.mark.parametrize("revision", [NEW, R3])
-async def test_a_notice_is_given_again_if_its_result_went_to_a_replica_that_was_killed(fleet, revision):
+async def after_a_loss(fleet, revision):
+    """Return a server, two replicas and a client whose next result is to tell of lost state."""
     server = keeps_carts(await fleet.serves(OLD))
     owner = await fleet.add()
     relay = await fleet.launch()
     client = await fleet.client(revision, at=owner, token="t")
     await add(client, "a")
     await server.restart()
+    return server, owner, relay, client
+
+
+async def until_more_calls(owner, calls):
+    async def has_answered():
+        return (await owner.calls_by_client())["app"] > calls
+
+    await until(has_answered)
+
+
+@pytest.mark.parametrize("revision", [NEW, R3])
+async def test_a_notice_is_given_again_if_its_result_went_to_a_replica_that_was_killed(fleet, revision):
+    server, owner, relay, client = await after_a_loss(fleet, revision)
     client.at = relay
     call = await client.sends("tools/call", name="slow")
     run = await server.gets("tools/call", name="slow")
@@ -216,11 +230,7 @@ async def test_a_notice_is_given_again_if_its_result_went_to_a_replica_that_was_
     await asyncio.gather(call.post, return_exceptions=True)
     run.answer(content=[])
     client.at = owner
-
-    async def is_told():  # a call may overtake the attempt to send that result
-        return LOST in await add(client, "")
-
-    await until(is_told)
+    await until_told(client, LOST)
     assert await add(client, "b") == ["b"]
 
 
@@ -228,12 +238,7 @@ async def test_a_notice_is_given_again_if_its_result_went_to_a_replica_that_was_
 @pytest.mark.parametrize("revision", [NEW, R3])
 @pytest.mark.parametrize("streams", [False, True])
 async def test_a_notice_is_given_again_if_the_replica_that_had_its_result_was_killed(fleet, store, revision, streams):
-    server = keeps_carts(await fleet.serves(OLD))
-    owner = await fleet.add()
-    relay = await fleet.launch()
-    client = await fleet.client(revision, at=owner, token="t")
-    await add(client, "a")
-    await server.restart()
+    server, owner, relay, client = await after_a_loss(fleet, revision)
     calls = (await owner.calls_by_client())["app"]
     client.at = relay
     call = await client.sends("tools/call", name="slow", _meta={"progressToken": 1})
@@ -242,20 +247,12 @@ async def test_a_notice_is_given_again_if_the_replica_that_had_its_result_was_ki
     if streams:
         run.progress(1)
     run.answer(content=[])
-
-    async def has_answered():
-        return (await owner.calls_by_client())["app"] > calls
-
-    await until(has_answered)
+    await until_more_calls(owner, calls)
     await store.run("PING")
     await relay.kill()
     await asyncio.gather(call.post, return_exceptions=True)
     client.at = owner
-
-    async def is_told():  # the owner needs a moment to miss the other replica
-        return LOST in await add(client, "")
-
-    await until(is_told)
+    await until_told(client, LOST)
     assert await add(client, "b") == ["b"]
 
 
@@ -310,12 +307,7 @@ async def test_a_first_call_that_ran_in_no_session_leaves_nothing_to_tell(fleet,
 
 @pytest.mark.skipif(sys.platform == "win32", reason="it needs SIGSTOP")
 async def test_a_notice_is_given_again_if_the_last_round_of_its_call_was_lost(fleet):
-    server = keeps_carts(await fleet.serves(OLD))
-    owner = await fleet.add()
-    relay = await fleet.launch()
-    client = await fleet.client(NEW, at=owner, token="t")
-    await add(client, "a")
-    await server.restart()
+    server, owner, relay, client = await after_a_loss(fleet, NEW)
     call = await client.sends("tools/call", name="slow")
     run = await server.gets("tools/call", name="slow")
     asked = run.ask("elicitation/create", **form("Sure?"))
@@ -326,19 +318,11 @@ async def test_a_notice_is_given_again_if_the_last_round_of_its_call_was_lost(fl
     relay.process.send_signal(signal.SIGSTOP)
     calls = (await owner.calls_by_client())["app"]
     run.answer(content=[])
-
-    async def has_answered():
-        return (await owner.calls_by_client())["app"] > calls
-
-    await until(has_answered)
+    await until_more_calls(owner, calls)
     await relay.kill()
     await asyncio.gather(retry.post, return_exceptions=True)
     client.at = owner
-
-    async def is_told():
-        return LOST in await add(client, "")
-
-    await until(is_told)
+    await until_told(client, LOST)
 
 
 @pytest.mark.parametrize("kind", [f"{NEW}/stdio", OLD])

@@ -2,7 +2,7 @@
 
 from aiohttp import web
 
-from tests.kit.words import text
+from tests.kit.words import text, until
 
 OPEN = "bridge_open_session"
 CLOSE = "bridge_close_session"
@@ -42,6 +42,15 @@ async def add(client, item, handle=None, meta=None):
     arguments = {"item": item} | ({ARGUMENT: handle} if handle else {})
     result = await client.calls("tools/call", name="add", arguments=arguments, _meta=meta or {})
     return [block["text"] for block in result["content"]]
+
+
+async def until_told(client, notice):
+    """Call until a result has the notice. A call may overtake the bridge's finding that an earlier result is lost."""
+
+    async def is_told():
+        return notice in await add(client, "")
+
+    await until(is_told)
 
 
 async def read_cart(client, meta=None):

@@ -6,7 +6,7 @@ from bridge.protocol.raw import encode, fields
 from bridge.proxy.notices import HOW_TO_KEEP, STATE_LOST, add_notice, tells_of_loss
 from bridge.proxy.to_legacy import pending_notices
 from tests.kit.words import NEW, OLD, R3, text, until
-from tests.proxy.to_legacy.carts import add, is_refused, keeps_carts, opened, takes_tokens
+from tests.proxy.to_legacy.carts import add, is_refused, keeps_carts, opened, takes_tokens, until_told
 from tests.proxy.to_legacy.support import PROXIED, ROOTS, YES, ended, finish, questions, start, suspend
 
 CHILD = f"{OLD}/stdio"
@@ -179,12 +179,8 @@ async def test_a_notice_is_given_again_if_a_legacy_client_had_hung_up_on_its_res
     await call.drop()
     await client.calls("ping")  # so the bridge has seen the connection close
     run.answer(content=[])
-
-    async def is_told():  # a call may overtake that result
-        return LOST in await add(client, "")
-
     await client.calls("ping")
-    await until(is_told)
+    await until_told(client, LOST)
     assert await add(client, "b") == ["b"]
 
 
